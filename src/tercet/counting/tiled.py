@@ -1,0 +1,192 @@
+"""A batch's loss and gradient in plain PyTorch, on any device, one tile of anchors at a time.
+
+No shape depends on the labels, so the host never waits for the device.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from tercet.counting import rules
+from tercet.counting.rules import Rule
+
+# Distances in a tile. Sorting them takes several times their memory.
+TILE_ENTRIES = 1 << 22
+
+
+class Tile(NamedTuple):
+    """Some anchors against all references. An anchor's positives are columns start to stop."""
+
+    products: Tensor
+    norms: Tensor
+    starts: Tensor
+    stops: Tensor
+    ids: Tensor
+    column_norms: Tensor
+    column_ids: Tensor
+
+    def distances(self, squared: bool) -> Tensor:
+        norms = self.norms[:, None] + self.column_norms
+        found = norms - 2 * self.products
+        found = found.masked_fill_(found <= norms * rounding(found.dtype), 0)
+        return found if squared else found.sqrt_()
+
+    def masks(self) -> tuple[Tensor, Tensor]:
+        """Which columns are each anchor's positives, and which its negatives."""
+        columns = torch.arange(len(self.column_ids), device=self.ids.device)
+        same = (self.starts[:, None] <= columns) & (columns < self.stops[:, None])
+        allowed = self.ids[:, None] != self.column_ids
+        return same & allowed, ~same & allowed
+
+
+Weigh = Callable[[Tile, Rule], tuple[Tensor, Tensor]]
+
+
+def rounding(dtype: torch.dtype) -> float:
+    """Below this share of |x|² + |y|², a squared distance that came from products is noise."""
+    return 8 * torch.finfo(dtype).eps
+
+
+def widest(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+class Batch:
+    """Anchors and references, moved near the origin, with the references sorted by label."""
+
+    def __init__(
+        self,
+        anchors: Tensor,
+        labels: Tensor,
+        ids: Tensor | None,
+        references: Tensor,
+        reference_labels: Tensor,
+        reference_ids: Tensor | None,
+    ) -> None:
+        ordered, self.order = reference_labels.sort(stable=True)
+        self.starts = torch.searchsorted(ordered, labels.contiguous())
+        self.stops = torch.searchsorted(ordered, labels.contiguous(), right=True)
+        if ids is not None and reference_ids is not None:
+            self.ids, self.column_ids = ids.contiguous(), reference_ids[self.order]
+        elif references is anchors:
+            self.ids, self.column_ids = torch.arange(len(labels), device=labels.device), self.order
+        else:
+            self.ids, self.column_ids = torch.full_like(labels, -1), self.order
+        # |x|² + |y|² − 2xy cancels far from the origin. Subtracting the mean would round, and so
+        # break ties. The value in each coordinate's range that is nearest to 0 does not.
+        low, high = references.aminmax(dim=0)
+        origin = low.clamp(min=0) + high.clamp(max=0)
+        self.anchors, self.references = anchors - origin, references[self.order] - origin
+        self.norms = self.anchors.square().sum(1)
+        self.column_norms = self.references.square().sum(1)
+
+    def tiles(self, entries: int = TILE_ENTRIES) -> Iterator[tuple[slice, Tile]]:
+        height = max(1, entries // len(self.references))
+        for first in range(0, len(self.anchors), height):
+            own = slice(first, first + height)
+            products = self.anchors[own] @ self.references.T
+            rows = self.norms[own], self.starts[own], self.stops[own], self.ids[own]
+            yield own, Tile(products, *rows, self.column_norms, self.column_ids)
+
+
+def sweep(batch: Batch, rule: Rule, weigh: Weigh, entries: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The totals, and the summed loss's gradients for the anchors and for the references."""
+    anchors, references = batch.anchors, batch.references
+    gradient, sums = torch.zeros_like(anchors), torch.zeros_like(references)
+    totals = (batch.norms.sum() + batch.column_norms.sum()) * 0  # NaN unless all are finite
+    for own, tile in batch.tiles(entries):
+        weights, found = weigh(tile, rule)
+        totals = totals + found
+        if rule.gradient:
+            rows = anchors[own]
+            spread = weights.sum(1, keepdim=True) * rows
+            torch.addmm(spread, weights, references, beta=2, alpha=-2, out=gradient[own])
+            sums.addcmul_(weights.sum(0)[:, None], references, value=2)
+            sums.addmm_(weights.T, rows, alpha=-2)
+    return totals, gradient, torch.empty_like(sums).index_copy_(0, batch.order, sums)
+
+
+class Ranking:
+    """A tile's distances, with each anchor's negatives in ascending order."""
+
+    def __init__(self, tile: Tile, squared: bool) -> None:
+        self.distances = tile.distances(squared)
+        self.positive, self.negative = tile.masks()
+        self.negatives = self.negative.sum(1, keepdim=True)
+        self.ascending, self.columns = self.distances.where(self.negative, torch.inf).sort(dim=1)
+
+    def below(self, margin: float) -> Tensor:
+        """For each positive, the number of negatives nearer than its distance plus the margin."""
+        return torch.searchsorted(self.ascending, self.distances + margin) * self.positive
+
+    def select(self, rule: Rule) -> tuple[Tensor, Tensor]:
+        """For each positive, the ranks `first` up to `last` of the negatives that are selected."""
+        chosen = self.positive & (self.negatives > 0)
+        first = torch.zeros_like(self.columns)
+        if rule.mining == rules.ALL:
+            return first, self.negatives * chosen
+        if rule.mining == rules.SEMIHARD:
+            return self.below(0), self.below(rule.margin)
+        if rule.mining == rules.HARD:
+            farthest = self.distances.where(chosen, -1).argmax(1, keepdim=True)
+            chosen &= torch.zeros_like(chosen).scatter_(1, farthest, True)
+        elif rule.mining == rules.NEAREST_FARTHER:
+            first = torch.searchsorted(self.ascending, self.distances, right=True)
+        else:
+            first = (torch.rand_like(self.distances) * self.negatives).long()
+        first = first.minimum(self.negatives - 1) * chosen
+        return first, first + chosen
+
+    def weigh_triplets(self, rule: Rule) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The weights on the distances, and the loss and the selected and active counts."""
+        first, last = self.select(rule)
+        selected = (last - first).sum()
+        ranked = torch.zeros_like(self.distances)
+        if rule.soft:
+            gap = (self.distances - self.ascending.gather(1, first)).where(last > first, -torch.inf)
+            pulls = gap.sigmoid()
+            pushes = ranked.scatter_add_(1, first, pulls)
+            loss, active = torch.nn.functional.softplus(gap).sum(), selected
+        else:
+            last = last.minimum(self.below(rule.margin)).maximum(first)
+            pulls, active = (last - first).to(ranked.dtype), (last - first).sum()
+            # Each positive pushes a run of ranks: mark where it opens and closes, then add up.
+            used = (last > first).to(ranked.dtype)
+            marks = torch.nn.functional.pad(ranked, (0, 1))
+            pushes = marks.scatter_add_(1, first, used).scatter_add_(1, last, -used).cumsum(1)
+        weights = pulls.scatter_add(1, self.columns, -pushes[:, : pulls.shape[1]])
+        if not rule.soft:
+            wide = widest(weights.device)
+            loss = (weights.to(wide) * self.distances).sum() + rule.margin * active.to(wide)
+        return weights, loss, selected, active
+
+
+def weigh(tile: Tile, rule: Rule) -> tuple[Tensor, Tensor]:
+    """A tile's weights on squared distances, and its totals."""
+    ranking = Ranking(tile, rule.squared)
+    distances, positive, negative = ranking.distances, ranking.positive, ranking.negative
+    if rule.mining == rules.PAIRS:
+        inside = (rule.margin - distances).relu() * negative
+        weights = positive.to(inside.dtype) - inside.sign()
+        loss = (distances * positive + inside).sum()
+        selected = active = (positive | negative).sum()
+    else:
+        weights, loss, selected, active = ranking.weigh_triplets(rule)
+    if not rule.squared:
+        weights = (weights / (2 * distances)).where(distances > 0, 0)
+
+    totals = [loss, selected, active]
+    if rule.survey:
+        totals += [
+            (positive * ranking.negatives).sum(),
+            ranking.below(0).sum(),
+            ranking.below(rule.margin).sum(),
+            positive.sum(),
+            negative.sum(),
+            (distances * positive).sum(),
+            (distances * negative).sum(),
+        ]
+    stacked = torch.stack([total.to(widest(weights.device)) for total in totals])
+    return weights, torch.nn.functional.pad(stacked, (0, rules.TOTALS - len(totals)))

@@ -1,0 +1,35 @@
+"""Errors that a user can mend. Each message names the thing, the cause and the way out."""
+
+from collections.abc import Collection
+
+
+class TercetError(Exception):
+    """Input that the user can mend. The command line prints it and exits with status 2."""
+
+
+class ArgumentError(TercetError, ValueError):
+    """An argument with a wrong shape, type or value."""
+
+
+class ImageError(TercetError):
+    """One image cannot be used. Commands that take many images skip it and say so."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path = path
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.path}: {self.reason}."
+
+
+def require_choice(option: str, value: object, choices: Collection[str]) -> None:
+    """Refuse a value that is not one of an option's choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentError(f"Unknown {option} {value!r}. Choose from: {', '.join(choices)}.")
+
+
+def require_rate(option: str, value: float) -> None:
+    """Refuse a rate that is not a fraction."""
+    if not 0 < value < 1:
+        raise ArgumentError(f"{option} must lie between 0 and 1 (0.01 is 1%), but is {value}.")

@@ -1,0 +1,1 @@
+"""Triplet and contrastive losses, for explicit rows and for labelled batches."""

@@ -1,0 +1,136 @@
+"""Running a rule on the back end that suits the rows' device, as one step of autograd."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tercet.counting import cpu, rules, tiled
+from tercet.counting.rules import Rule
+from tercet.errors import ArgumentError
+from tercet.losses.arguments import Rows
+
+
+def choose(rows: Tensor) -> str:
+    if rows.is_cpu:
+        return "numba"
+    nvidia = rows.is_cuda and torch.version.hip is None
+    return "triton" if nvidia and rows.dtype == torch.float32 and find_spec("triton") else "torch"
+
+
+def run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
+    """The summed loss over the total that `divisor` names, and the totals."""
+    if not torch.compiler.is_compiling():  # an operator's dispatch would double a small batch's time
+        loss, totals, *slopes = _evaluate(rows, rule, divisor)
+    else:
+        loss, totals, *slopes = _operator(*rows, *rule, divisor)
+    if rule.gradient:
+        loss = _KnownGradient.apply(rows.anchors, rows.references, (loss, *slopes))
+    return loss, totals
+
+
+class _KnownGradient(torch.autograd.Function):
+    """The sweep that finds the loss finds its gradient too, so backward only has to scale it."""
+
+    @staticmethod
+    def forward(ctx: Any, anchors: Tensor, references: Tensor | None, found: Any) -> Tensor:
+        loss, ctx.scale, ctx.gradient, ctx.reference_gradient = found
+        return loss.clone()  # type: ignore[no-any-return]
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        if torch.is_grad_enabled():
+            raise ArgumentError(
+                "A batch loss has no second derivative, so create_graph=True would be wrong. "
+                "Pass the rows that mine_triplets picks to triplet_loss instead."
+            )
+        scale = outer * ctx.scale
+        for_references = ctx.reference_gradient * scale if ctx.needs_input_grad[1] else None
+        return ctx.gradient * scale, for_references, None
+
+
+def _evaluate(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any, Any, Tensor, Tensor]:
+    """The loss, the totals, the factor that reduced the loss, and the gradients before it."""
+    anchors, references = rows.anchors, rows.references
+    totals: Any
+    if anchors.shape[0] == 0 or (references is not None and references.shape[0] == 0):
+        totals = anchors.new_zeros(rules.TOTALS, dtype=tiled.widest(anchors.device))
+        gradients = [torch.zeros_like(anchors), torch.zeros_like(anchors if references is None else references)]
+    elif (backend := choose(anchors)) == "numba":
+        totals, *gradients = _on_cpu(rows, rule)
+    else:
+        totals, *gradients = _on_device(rows, rule, backend)
+
+    # These two lines serve arrays and tensors alike, and let NaN through to the gradient.
+    count = totals[rules.LOSS] * 0 + 1 if divisor is None else totals[divisor]
+    scale = 1 / (count + (count == 0))
+    loss = torch.as_tensor(totals[rules.LOSS] * scale, dtype=anchors.dtype, device=anchors.device)
+    return loss, totals, scale, gradients[0], gradients[1]
+
+
+def _on_cpu(rows: Rows, rule: Rule) -> tuple[Any, Tensor, Tensor]:
+    arrays: list[Any] = [
+        None if each is None else np.ascontiguousarray(each.numpy(force=True)) for each in rows
+    ]
+    if rows.references is None:
+        arrays[3:] = arrays[:3]
+    seed = int(torch.randint(1 << 62, (), device="cpu")) if rule.mining == rules.RANDOM else 0
+    totals, gradient, for_references = cpu.sweep(*arrays, rule, seed)
+    return totals, torch.from_numpy(gradient), torch.from_numpy(for_references)
+
+
+def as_batch(rows: Rows) -> tiled.Batch:
+    parts: Any = rows[:3] * 2 if rows.references is None else rows
+    return tiled.Batch(*parts)
+
+
+def _on_device(rows: Rows, rule: Rule, backend: str) -> tuple[Tensor, Tensor, Tensor]:
+    if backend == "triton":
+        from tercet.counting import gpu
+
+        weigh, entries = gpu.weigh, gpu.TILE_ENTRIES
+    else:
+        weigh, entries = tiled.weigh, tiled.TILE_ENTRIES
+    with torch.no_grad(), torch.autocast(rows.anchors.device.type, enabled=False):
+        totals, gradient, for_references = tiled.sweep(as_batch(rows), rule, weigh, entries)
+    if rows.references is None:
+        gradient += for_references
+    return totals, gradient, for_references
+
+
+@torch.library.custom_op("tercet::sweep", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
+def _sweep_operator(
+    anchors: Tensor, labels: Tensor, ids: Tensor | None,
+    references: Tensor | None, reference_labels: Tensor | None, reference_ids: Tensor | None,
+    mining: int, margin: float, soft: bool, squared: bool, survey: bool, gradient: bool,
+    divisor: int | None,
+) -> list[Tensor]:  # fmt: skip
+    rows = Rows(anchors, labels, ids, references, reference_labels, reference_ids)
+    rule = Rule(mining, margin, soft, squared, survey, gradient)
+    loss, totals, scale, for_anchors, for_references = _evaluate(rows, rule, divisor)
+    return [
+        loss,
+        torch.as_tensor(totals, device=anchors.device),
+        torch.as_tensor(scale, dtype=anchors.dtype, device=anchors.device),
+        for_anchors.contiguous(),
+        anchors.new_empty(0) if references is None else for_references.contiguous(),
+    ]
+
+
+@_sweep_operator.register_fake
+def _shapes(anchors: Tensor, labels: Tensor, ids: Any, references: Any, *_: Any) -> list[Tensor]:
+    return [
+        anchors.new_empty(()),
+        anchors.new_empty(rules.TOTALS, dtype=tiled.widest(anchors.device)),
+        anchors.new_empty(()),
+        anchors.new_empty(anchors.shape),
+        anchors.new_empty(0 if references is None else references.shape),
+    ]
+
+
+def _operator(*arguments: Any) -> list[Tensor]:
+    """The sweep as one opaque node, which torch.compile keeps in its graph."""
+    plain = [each.detach() if isinstance(each, Tensor) else each for each in arguments]
+    return _sweep_operator(*plain)  # type: ignore[no-any-return]
