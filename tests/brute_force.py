@@ -25,7 +25,9 @@ def triplets(d, positive, negative, mining, margin):
         if not positives or not negatives:
             continue
         if mining == "hard":
-            found.append((a, max(positives, key=row.__getitem__), min(negatives, key=row.__getitem__)))
+            found.append(
+                (a, max(positives, key=row.__getitem__), min(negatives, key=row.__getitem__))
+            )
             continue
         for p in positives:
             if mining == "all":
@@ -41,7 +43,14 @@ def triplets(d, positive, negative, mining, margin):
 
 
 def batch_triplet_loss(
-    rows, labels, margin=0.2, mining="all", reduction="active", squared=True, references=None, **rest
+    rows,
+    labels,
+    margin=0.2,
+    mining="all",
+    reduction="active",
+    squared=True,
+    references=None,
+    **rest,
 ):
     d = distances(rows, rows if references is None else references, squared)
     chosen = triplets(d, *masks(labels, **rest), mining, margin)

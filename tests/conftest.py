@@ -1,8 +1,13 @@
+import json
 import os
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+
+import tercet
+from tercet.cli import main
+from tercet.data.symbols import draw_symbols
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -26,3 +31,62 @@ def device(request, monkeypatch):
         pytest.importorskip("triton")
     monkeypatch.setattr(backends, "choose", lambda rows: request.param)
     return "cuda" if request.param != "numba" and torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(scope="session")
+def symbols(tmp_path_factory):
+    """60 identities with 8 images each. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("data") / "symbols"
+    draw_symbols(folder, range(60), 8)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def unseen(tmp_path_factory):
+    """36 other identities with 5 images each. Tests must not change it."""
+    folder = tmp_path_factory.mktemp("data") / "unseen"
+    draw_symbols(folder, range(100, 136), 5)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(symbols, tmp_path_factory):
+    return tercet.train(symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=20_000)
+
+
+@pytest.fixture(scope="session")
+def model(trained):
+    return tercet.Embedder.load(trained.model)
+
+
+@pytest.fixture
+def few(tmp_path):
+    """Three identities with four images each, for a test to change."""
+    draw_symbols(tmp_path / "few", range(200, 203), 4)
+    return tmp_path / "few"
+
+
+class Command:
+    """Runs the command line in this process."""
+
+    def __init__(self, capsys):
+        self.capsys = capsys
+
+    def __call__(self, *words, status=0):
+        self.capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(word) for word in words])
+        printed = self.capsys.readouterr()
+        assert stop.value.code == status, printed.err
+        return printed
+
+    def json(self, *words):
+        return json.loads(self(*words, "--json").out)
+
+    def error(self, *words):
+        return self(*words, status=2).err
+
+
+@pytest.fixture
+def run(capsys):
+    return Command(capsys)

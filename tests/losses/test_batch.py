@@ -33,7 +33,9 @@ def assert_agree(found, expected, tolerance=1e-4):
 
 
 def assert_matches_brute_force(device, rows, labels, name="batch_triplet_loss", **options):
-    found = differentiate(lambda z: getattr(tercet, name)(z, labels, **options), rows, device=device)
+    found = differentiate(
+        lambda z: getattr(tercet, name)(z, labels, **options), rows, device=device
+    )
     truth = differentiate(lambda z: getattr(brute_force, name)(z, labels, **options), rows.double())
     assert_agree(found, truth)
 
@@ -87,7 +89,9 @@ def test_ties_on_a_grid_equal_brute_force(device, seed, mining, squared):
 
 @pytest.mark.parametrize("squared", [True, False])
 def test_contrastive_equals_brute_force(device, squared):
-    assert_matches_brute_force(device, *batch(), "batch_contrastive_loss", margin=1.5, squared=squared)
+    assert_matches_brute_force(
+        device, *batch(), "batch_contrastive_loss", margin=1.5, squared=squared
+    )
 
 
 @pytest.mark.parametrize("mining", ["hard", "nearest-farther"])
@@ -174,7 +178,9 @@ def test_statistics_sort_every_triplet(device, mining):
     rows, labels = batch()
     _, stats = tercet.batch_triplet_loss(rows.to(device), labels, 0.5, mining, return_stats=True)
     d, (positive, negative) = brute_force.distances(rows, rows, True), brute_force.masks(labels)
-    lead = torch.stack([d[a, n] - d[a, p] for a, p, n in brute_force.triplets(d, positive, negative, "all", 0)])
+    lead = torch.stack(
+        [d[a, n] - d[a, p] for a, p, n in brute_force.triplets(d, positive, negative, "all", 0)]
+    )
     assert stats.hard == (lead < 0).sum()
     assert stats.semihard == ((lead >= 0) & (lead < 0.5)).sum()
     assert stats.easy == (lead >= 0.5).sum()
@@ -197,7 +203,9 @@ def test_listed_triplets_are_the_selected_ones(mining, monkeypatch):
 @pytest.mark.parametrize("squared", [True, False])
 def test_many_tiles_and_threads_agree_with_float64(mining, squared):
     rows, labels = batch(701, 96, 120)
-    found = differentiate(lambda z: tercet.batch_triplet_loss(z, labels, 0.2, mining, squared=squared), rows)
+    found = differentiate(
+        lambda z: tercet.batch_triplet_loss(z, labels, 0.2, mining, squared=squared), rows
+    )
 
     def listed(z):
         a, p, n = tercet.mine_triplets(z, labels, 0.2, mining, squared)
@@ -206,7 +214,9 @@ def test_many_tiles_and_threads_agree_with_float64(mining, squared):
         return losses.sum() / (losses > 0).sum()
 
     # A few triplets lie within float32's rounding of a boundary, and so fall on its other side.
-    assert_agree(found, differentiate(listed, rows.double()), 1e-4 if mining in ("all", "hard") else 3e-2)
+    assert_agree(
+        found, differentiate(listed, rows.double()), 1e-4 if mining in ("all", "hard") else 3e-2
+    )
     exact = differentiate(
         lambda z: tercet.batch_triplet_loss(z, labels, 0.2, mining, squared=squared), rows.double()
     )
@@ -221,7 +231,9 @@ def test_the_plain_path_gives_one_answer_for_any_tile_size(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
-@pytest.mark.parametrize(("mining", "reduction"), [("all", "sum"), ("hard", "active"), ("random", "mean")])
+@pytest.mark.parametrize(
+    ("mining", "reduction"), [("all", "sum"), ("hard", "active"), ("random", "mean")]
+)
 def test_a_row_that_is_not_finite_gives_nan(device, bad, mining, reduction):
     rows, labels = batch(8)
     rows[3, 1], labels[3] = bad, 99
@@ -257,9 +269,12 @@ def test_a_zero_row_has_a_bounded_gradient_when_normalised(device):
 
 def test_normalising_equals_doing_it_first(device):
     rows, labels = batch()
-    found = differentiate(lambda z: tercet.batch_triplet_loss(z, labels, normalize=True), rows, device=device)
+    found = differentiate(
+        lambda z: tercet.batch_triplet_loss(z, labels, normalize=True), rows, device=device
+    )
     truth = differentiate(
-        lambda z: brute_force.batch_triplet_loss(z / z.norm(dim=1, keepdim=True), labels), rows.double()
+        lambda z: brute_force.batch_triplet_loss(z / z.norm(dim=1, keepdim=True), labels),
+        rows.double(),
     )
     assert_agree(found, truth)
 
@@ -304,7 +319,9 @@ def test_labels_of_any_kind_are_compared_exactly(device, disguise):
 @pytest.mark.parametrize("mining", EVERY_RULE)
 def test_no_triplet_gives_zero_with_a_zero_gradient(device, labels, mining):
     loss, gradient = differentiate(
-        lambda z: tercet.batch_triplet_loss(z, labels, mining=mining), batch(len(labels))[0], device=device
+        lambda z: tercet.batch_triplet_loss(z, labels, mining=mining),
+        batch(len(labels))[0],
+        device=device,
     )
     assert loss == 0
     assert not gradient.any()
@@ -314,7 +331,9 @@ def test_no_triplet_gives_zero_with_a_zero_gradient(device, labels, mining):
 @pytest.mark.parametrize("squared", [True, False])
 def test_collapse_costs_the_margin(device, mining, squared):
     rows = torch.full((6, 7), 0.37, device=device)
-    assert tercet.batch_triplet_loss(rows, NAMES, 0.2, mining, squared=squared).item() == pytest.approx(0.2)
+    assert tercet.batch_triplet_loss(
+        rows, NAMES, 0.2, mining, squared=squared
+    ).item() == pytest.approx(0.2)
     assert tercet.batch_triplet_loss(rows, NAMES, 0, mining, squared=squared) == 0
 
 
@@ -327,8 +346,12 @@ def test_more_triplets_than_int32_holds_are_counted_exactly():
 
 def test_strided_rows_and_a_scaled_loss_backpropagate(device):
     rows, labels = batch(12, 12)
-    found = differentiate(lambda z: 8 * tercet.batch_triplet_loss(z.T[:, ::2], labels), rows, device=device)
-    truth = differentiate(lambda z: 8 * brute_force.batch_triplet_loss(z.T[:, ::2], labels), rows.double())
+    found = differentiate(
+        lambda z: 8 * tercet.batch_triplet_loss(z.T[:, ::2], labels), rows, device=device
+    )
+    truth = differentiate(
+        lambda z: 8 * brute_force.batch_triplet_loss(z.T[:, ::2], labels), rows.double()
+    )
     assert_agree(found, truth)
 
 

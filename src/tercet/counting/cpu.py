@@ -92,7 +92,13 @@ def _lay_out(
                 low, high = (middle + 1, high) if before else (low, middle)
             runs[a, side] = low
     finite = _is_finite(anchors) and _is_finite(references)
-    return finite, origin, as_columns(references, order), as_factors(references, order, origin), runs
+    return (
+        finite,
+        origin,
+        as_columns(references, order),
+        as_factors(references, order, origin),
+        runs,
+    )
 
 
 @kernel
@@ -253,7 +259,13 @@ def _weigh(
 
 @kernel
 def _apply(
-    row: Array, least: float, anchor: Array, references: Array, order: Array, own: Array, sums: Array
+    row: Array,
+    least: float,
+    anchor: Array,
+    references: Array,
+    order: Array,
+    own: Array,
+    sums: Array,
 ) -> None:
     """Apply the row's weights above `least` in size by direct differences, and clear them."""
     limit = row.dtype.type(least)

@@ -52,7 +52,7 @@ def constants(rule: Rule) -> dict[str, Any]:
 
 
 @triton.jit
-def _read(row: Any, columns: Any, wanted: Any, SQUARED: tl.constexpr) -> Any:
+def _read(row: tl.tuple, columns: tl.tensor, wanted: tl.tensor, SQUARED: tl.constexpr) -> tl.tuple:
     """The distances to these columns, and which of them are wanted and not barred."""
     products, norm, column_norms, own_id, column_ids = row
     norms = norm + tl.load(column_norms + columns, wanted, 0.0)
@@ -64,14 +64,14 @@ def _read(row: Any, columns: Any, wanted: Any, SQUARED: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _negatives(row: Any, columns: Any, span: Any, SQUARED: tl.constexpr) -> Any:
+def _negatives(row: tl.tuple, columns: tl.tensor, span: tl.tuple, SQUARED: tl.constexpr) -> tl.tuple:
     start, stop, width = span
     wanted = (columns < start) | ((columns >= stop) & (columns < width))
     return _read(row, columns, wanted, SQUARED)
 
 
 @triton.jit
-def _slope(distance: Any, SQUARED: tl.constexpr) -> Any:
+def _slope(distance: tl.tensor, SQUARED: tl.constexpr) -> tl.tensor:
     """The distance's derivative with respect to its square, taken as 0 where there is none."""
     if SQUARED:
         slope = tl.full(distance.shape, 1.0, tl.float32)
@@ -82,9 +82,9 @@ def _slope(distance: Any, SQUARED: tl.constexpr) -> Any:
 
 @triton.jit
 def _count(
-    row: Any, span: Any, low: Any, high: Any, weights: Any, add: Any,
+    row: tl.tuple, span: tl.tuple, low: tl.tensor, high: tl.tensor, weights: tl.tensor, add: tl.tensor,
     SQUARED: tl.constexpr, WEIGH: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
-) -> Any:  # fmt: skip
+) -> tl.tuple:  # fmt: skip
     """Count the negatives from `low` up to `high` for each positive, and sum their losses."""
     counts = tl.zeros((K, J), tl.int32)
     losses = tl.zeros((K, J), tl.float32)
@@ -105,9 +105,9 @@ def _count(
 
 @triton.jit
 def _pick(
-    row: Any, span: Any, near: Any, where: Any, seed: Any,
+    row: tl.tuple, span: tl.tuple, near: tl.tensor, where: tl.tensor, seed: tl.tensor,
     MINING: tl.constexpr, SQUARED: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
-) -> Any:  # fmt: skip
+) -> tl.tensor:  # fmt: skip
     """For each positive, the column of the negative with the least key, or −1 if there is none."""
     least = tl.full((K, J), FAR, tl.float32)
     least_at = tl.full((K, J), -1, tl.int32)
@@ -133,11 +133,15 @@ def _pick(
 
 
 @triton.jit
-def _farthest_positive(row: Any, start: Any, stop: Any, SQUARED: tl.constexpr, J: tl.constexpr) -> Any:
+def _farthest_positive(
+    row: tl.tuple, start: tl.tensor, stop: tl.tensor, SQUARED: tl.constexpr, J: tl.constexpr
+) -> tl.tensor:
     most = tl.full((), -1.0, tl.float32)
     most_at = start
     for first in range(start, stop, J):
-        distance, positive = _read(row, first + tl.arange(0, J), first + tl.arange(0, J) < stop, SQUARED)
+        distance, positive = _read(
+            row, first + tl.arange(0, J), first + tl.arange(0, J) < stop, SQUARED
+        )
         found, found_at = tl.max(tl.where(positive, distance, -1.0), 0, return_indices=True)
         most_at = tl.where(found > most, first + found_at, most_at)
         most = tl.maximum(most, found)
@@ -145,14 +149,14 @@ def _farthest_positive(row: Any, start: Any, stop: Any, SQUARED: tl.constexpr, J
 
 
 @triton.jit
-def _wide_sum(values: Any) -> Any:
+def _wide_sum(values: tl.tensor) -> tl.tensor:
     return tl.sum(values.to(tl.float64))
 
 
 @triton.jit(do_not_specialize=["width"])
 def weigh_row(
-    products: Any, norms: Any, starts: Any, stops: Any, ids: Any, column_norms: Any, column_ids: Any,
-    weights: Any, totals: Any, seeds: Any, width: Any, margin: Any,
+    products: tl.tensor, norms: tl.tensor, starts: tl.tensor, stops: tl.tensor, ids: tl.tensor, column_norms: tl.tensor, column_ids: tl.tensor,
+    weights: tl.tensor, totals: tl.tensor, seeds: tl.tensor, width: tl.tensor, margin: tl.tensor,
     MINING: tl.constexpr, PICKS: tl.constexpr, SOFT: tl.constexpr, SQUARED: tl.constexpr,
     SURVEY: tl.constexpr, TOTALS: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -163,7 +167,15 @@ def weigh_row(
     weights += a * width
     margin = tl.cast(margin, tl.float32)  # torch.compile and the interpreter may pass it wider
     zero = tl.zeros((), tl.float64)
-    loss, selected, active, hard, uneasy, positives, near_sum = zero, zero, zero, zero, zero, zero, zero
+    loss, selected, active, hard, uneasy, positives, near_sum = (
+        zero,
+        zero,
+        zero,
+        zero,
+        zero,
+        zero,
+        zero,
+    )
 
     seen = tl.zeros((J,), tl.int32)
     far_sum = tl.zeros((J,), tl.float32)
@@ -193,8 +205,12 @@ def weigh_row(
         level, high = tl.where(positive, near, none), tl.where(positive, near + margin, none)
         if SURVEY:
             near_sum += _wide_sum(tl.where(positive, near, 0.0))
-            hard += _wide_sum(_count(row, span, none, level, weights, False, SQUARED, False, K, J)[0])
-            uneasy += _wide_sum(_count(row, span, none, high, weights, False, SQUARED, False, K, J)[0])
+            hard += _wide_sum(
+                _count(row, span, none, level, weights, False, SQUARED, False, K, J)[0]
+            )
+            uneasy += _wide_sum(
+                _count(row, span, none, high, weights, False, SQUARED, False, K, J)[0]
+            )
 
         if MINING == PAIRS:
             pulls = positive.to(tl.float32)
@@ -220,7 +236,9 @@ def weigh_row(
             tl.atomic_add(weights + picks, -pulls * _slope(far, SQUARED), live)
         else:
             low = level if MINING == SEMIHARD else none
-            counts, summed = _count(row, span, low, high, weights, first > begin, SQUARED, True, K, J)
+            counts, summed = _count(
+                row, span, low, high, weights, first > begin, SQUARED, True, K, J
+            )
             pulls = counts.to(tl.float32)
             loss += summed.to(tl.float64)
             active += _wide_sum(counts)

@@ -25,7 +25,13 @@ from tercet.counting.scans import (
 
 @kernel
 def count_triplets(
-    row: Array, near: Array, pulls: Array, pushes: Array, spare: Array, margin: float, semihard: bool
+    row: Array,
+    near: Array,
+    pulls: Array,
+    pushes: Array,
+    spare: Array,
+    margin: float,
+    semihard: bool,
 ) -> int:
     """Weigh every active triplet, or the semi-hard ones, and return how many there are."""
     for k in range(len(near)):

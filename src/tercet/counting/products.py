@@ -7,7 +7,6 @@ and needs the same inner loop as a product, so one block kernel serves both.
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen, config

@@ -16,7 +16,9 @@ def _lesser(_: Any, first: Any, second: Any) -> Any:
     """min() of two floats. Numba's own looks for NaN, which keeps a loop from being vectorised."""
 
     def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *pair, flags=["fast"]), *pair, flags=["fast"])
+        return builder.select(
+            builder.fcmp_ordered("<", *pair, flags=["fast"]), *pair, flags=["fast"]
+        )
 
     return first(first, first), emit
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tercet.counting import rules
 from tercet.counting.rules import Rule
+from tercet.errors import ArgumentError
 
 # Distances in a tile. Sorting them takes several times their memory.
 TILE_ENTRIES = 1 << 22
@@ -190,3 +191,15 @@ def weigh(tile: Tile, rule: Rule) -> tuple[Tensor, Tensor]:
         ]
     stacked = torch.stack([total.to(widest(weights.device)) for total in totals])
     return weights, torch.nn.functional.pad(stacked, (0, rules.TOTALS - len(totals)))
+
+
+def find_device(name: str | None) -> torch.device:
+    """The device of this name, or else the machine's accelerator, or else its CPU."""
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ArgumentError(
+            f"The device {name!r} cannot be used: {str(error).splitlines()[0]}"
+        ) from error

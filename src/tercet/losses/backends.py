@@ -22,7 +22,9 @@ def choose(rows: Tensor) -> str:
 
 def run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
     """The summed loss over the total that `divisor` names, and the totals."""
-    if not torch.compiler.is_compiling():  # an operator's dispatch would double a small batch's time
+    if (
+        not torch.compiler.is_compiling()
+    ):  # an operator's dispatch would double a small batch's time
         loss, totals, *slopes = _evaluate(rows, rule, divisor)
     else:
         loss, totals, *slopes = _operator(*rows, *rule, divisor)
@@ -51,13 +53,18 @@ class _KnownGradient(torch.autograd.Function):
         return ctx.gradient * scale, for_references, None
 
 
-def _evaluate(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any, Any, Tensor, Tensor]:
+def _evaluate(
+    rows: Rows, rule: Rule, divisor: int | None
+) -> tuple[Tensor, Any, Any, Tensor, Tensor]:
     """The loss, the totals, the factor that reduced the loss, and the gradients before it."""
     anchors, references = rows.anchors, rows.references
     totals: Any
     if anchors.shape[0] == 0 or (references is not None and references.shape[0] == 0):
         totals = anchors.new_zeros(rules.TOTALS, dtype=tiled.widest(anchors.device))
-        gradients = [torch.zeros_like(anchors), torch.zeros_like(anchors if references is None else references)]
+        gradients = [
+            torch.zeros_like(anchors),
+            torch.zeros_like(anchors if references is None else references),
+        ]
     elif (backend := choose(anchors)) == "numba":
         totals, *gradients = _on_cpu(rows, rule)
     else:
@@ -100,7 +107,9 @@ def _on_device(rows: Rows, rule: Rule, backend: str) -> tuple[Tensor, Tensor, Te
     return totals, gradient, for_references
 
 
-@torch.library.custom_op("tercet::sweep", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,))
+@torch.library.custom_op(
+    "tercet::sweep", mutates_args=(), tags=(torch.Tag.nondeterministic_seeded,)
+)
 def _sweep_operator(
     anchors: Tensor, labels: Tensor, ids: Tensor | None,
     references: Tensor | None, reference_labels: Tensor | None, reference_ids: Tensor | None,

@@ -56,8 +56,17 @@ def mine_triplets(
                     "list. Take fewer rows, or count them with return_stats=True."
                 )
             pair = torch.repeat_interleave(counts)
-            rank = torch.arange(len(pair), device=pair.device) + (first + counts - counts.cumsum(0))[pair]
-            anchor, positive, negative = anchor[pair], positive[pair], ranking.columns[anchor[pair], rank]
-            found.append(torch.stack([anchor + own.start, batch.order[positive], batch.order[negative]]))
+            rank = (
+                torch.arange(len(pair), device=pair.device)
+                + (first + counts - counts.cumsum(0))[pair]
+            )
+            anchor, positive, negative = (
+                anchor[pair],
+                positive[pair],
+                ranking.columns[anchor[pair], rank],
+            )
+            found.append(
+                torch.stack([anchor + own.start, batch.order[positive], batch.order[negative]])
+            )
     anchors, positives, negatives = torch.cat(found, dim=1)
     return anchors, positives, negatives

@@ -1,0 +1,221 @@
+"""Commands that enrol, identify, and manage a gallery."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import tercet
+from tercet.cli.options import MODEL_HELP, GalleryFile, Json, ModelName, with_settings
+from tercet.cli.output import counted, name_skipped, show, show_json, show_json_rows, show_rows
+from tercet.data.dataset import Dataset, clean_name
+from tercet.data.folders import list_images
+from tercet.data.reading import Reading, read_data
+from tercet.errors import ImageError, TercetError
+from tercet.model.thresholds import FALSE_ACCEPTS
+from tercet.progress import say, track
+
+if TYPE_CHECKING:
+    from tercet.gallery.gallery import Match
+
+ESTIMATED = "~ marks an estimated threshold: too few identities were at hand to measure so low a rate."
+
+manage = typer.Typer(
+    help="List, remove and rename identities, or change a gallery's model.", no_args_is_help=True
+)
+
+
+@with_settings
+def enroll(
+    gallery: GalleryFile,
+    sources: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="DATA | IMAGE...",
+            help="A folder of identities' folders or of files such as Ana.jpg, a table, or images.",
+        ),
+    ],
+    name: Annotated[
+        str | None, typer.Option(help="The one identity that all the images show.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help=f"{MODEL_HELP} Only a new gallery needs it.")
+    ] = None,
+    keep_images: Annotated[
+        bool, typer.Option(help="Store a small copy of each image, for moving to a new model.")
+    ] = True,
+    *,
+    reading: Reading,
+    json: Json = False,
+) -> None:
+    """Add identities to a gallery. One image of each is enough."""
+    if name is None:
+        parts = [read_data(source, reading, flat="names") for source in sources]
+        paths, labels = (
+            [each for part in parts for each in getattr(part, column)]
+            for column in ("paths", "labels")
+        )
+        data = replace(
+            parts[0],
+            paths=paths,
+            labels=labels,
+            groups=None,
+            parts=None,
+            skipped=sum((part.skipped for part in parts), ()),
+        )
+    else:
+        paths = list_images(sources)
+        data = Dataset(
+            sources[0], paths, [clean_name(name)] * len(paths), max_skipped=reading.max_skipped
+        )
+    with tercet.Gallery(gallery, model, keep_images) as opened:
+        result = opened.enroll_data(
+            replace(data, source=sources[0] if len(sources) == 1 else "your list")
+        )
+        if model:
+            opened.adopt(opened.model)
+    name_skipped(result.skipped)
+    if json:
+        return show_json(result)
+    already = (
+        f" {result.already_enrolled:,} more were there already." if result.already_enrolled else ""
+    )
+    return show(
+        f"Enrolled {counted(result.enrolled, 'image')} of {counted(result.identities, 'identity')} in {gallery}.{already}"
+    )
+
+
+def identify(
+    gallery: GalleryFile,
+    images: Annotated[
+        list[str], typer.Argument(metavar="IMAGE...", help="Images, or folders of them.")
+    ],
+    false_accepts: Annotated[
+        float, typer.Option(help="The share of strangers who may be given a name.")
+    ] = FALSE_ACCEPTS,
+    model: Annotated[
+        str | None, typer.Option(help="The gallery's model, if it is somewhere else for now.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Who is in each image, if anyone?"""
+    opened, paths = tercet.Gallery(gallery, model, create=False), list_images(images)
+    notices, errors = dict[str, None](), list[ImageError]()
+
+    def answers() -> Iterator["Match | ImageError"]:
+        for each in opened.identify_each(paths, false_accepts):
+            if isinstance(each, ImageError):
+                errors.append(each)
+            elif each.advice or (each.estimated and not json):
+                notices[each.advice or ESTIMATED] = None
+            yield each
+
+    if json:
+        show_json_rows({"path": each.path, "error": each.reason} if isinstance(each, ImageError) else each for each in answers())
+    else:
+        show_rows(["image", "identity", "distance", "threshold", ""], map(_row, answers()))
+    if len(errors) == len(paths):
+        raise TercetError(str(errors[0]) if len(paths) == 1 else f"None of the images can be read. {errors[0]}")
+    for notice in notices:
+        say(notice)
+
+
+def _row(match: "Match | ImageError") -> list[str]:
+    if isinstance(match, ImageError):
+        return [match.path, "", "", "", f"skipped: {match.reason}"]
+    nearest = [f"{each.identity} ({each.distance:.3f})" for each in match.candidates]
+    if match.threshold is None:
+        return [
+            match.path,
+            "undecided",
+            f"{match.distance:.3f}",
+            "none",
+            f"candidates: {', '.join(nearest)}",
+        ]
+    note = (
+        f"near tie with {nearest[1]}"
+        if match.near_tie
+        else ""
+        if match.identity
+        else f"nearest: {match.candidates[0].identity}"
+    )
+    threshold = f"{'~' if match.estimated else ''}{match.threshold:.3f}"
+    return [match.path, match.identity or "unknown", f"{match.distance:.3f}", threshold, note]
+
+
+@manage.command("list")
+def list_identities(
+    gallery: GalleryFile,
+    name: Annotated[str | None, typer.Argument(help="List this identity's images instead.")] = None,
+    json: Json = False,
+) -> None:
+    """List the identities, or one identity's images."""
+    opened = tercet.Gallery(gallery)
+    if name is not None:
+        images = opened.images(name)
+        if json:
+            return show_json({"name": name, "images": images})
+        return show_rows(["image", "file"], [[str(each.id), each.file] for each in images])
+    identities = opened.identities()
+    if json:
+        return show_json({"identities": identities})
+    return show_rows(["identity", "images"], [[each.name, str(each.images)] for each in identities])
+
+
+@manage.command()
+def remove(
+    gallery: GalleryFile,
+    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The identities to erase.")],
+    image: Annotated[
+        int | None,
+        typer.Option(
+            help="Erase only the image with this number, from `gallery list GALLERY NAME`."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Erase identities, or one image, from the file."""
+    removed = tercet.Gallery(gallery).remove(*names, image=image)
+    return (
+        show_json({"removed": removed})
+        if json
+        else show(f"Erased {counted(removed, 'image')} of {', '.join(names)}.")
+    )
+
+
+@manage.command()
+def rename(
+    gallery: GalleryFile,
+    old: str,
+    new: str,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="If the new name is taken, make the two one identity.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Rename an identity."""
+    moved = tercet.Gallery(gallery).rename(old, new, merge)
+    return (
+        show_json({"renamed": moved})
+        if json
+        else show(f"{old} is now {new}, with {counted(moved, 'image')}.")
+    )
+
+
+@manage.command()
+def adopt(gallery: GalleryFile, model: ModelName, json: Json = False) -> None:
+    """Use another folder of the same model, as after calibrating it or moving it."""
+    tercet.Gallery(gallery).adopt(model)
+    return show_json({"model": model}) if json else show(f"{gallery} now uses {model}.")
+
+
+@manage.command()
+def rebuild(gallery: GalleryFile, model: ModelName, json: Json = False) -> None:
+    """Move to a different model, by embedding the stored images again."""
+    count = tercet.Gallery(gallery).rebuild(model)
+    return (
+        show_json({"model": model, "images": count})
+        if json
+        else show(f"Embedded {counted(count, 'image')} again. {gallery} now uses {model}.")
+    )

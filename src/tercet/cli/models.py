@@ -1,0 +1,242 @@
+"""Commands that make and measure models."""
+
+from typing import Annotated
+
+import typer
+
+import tercet
+from tercet.cli.options import (
+    MODEL_HELP,
+    Data,
+    Json,
+    ModelFolder,
+    ModelName,
+    Overwrite,
+    with_settings,
+)
+from tercet.cli.output import counted, name_skipped, show, show_json, show_table
+from tercet.data.reading import Reading
+from tercet.errors import TercetError
+from tercet.evaluation.config import Measuring
+from tercet.model.thresholds import FAR
+from tercet.outputs import plain, require_free
+from tercet.progress import say
+from tercet.training.config import TrainConfig
+
+
+@with_settings
+def check(data: Data, *, reading: Reading, json: Json = False) -> None:
+    """Is this data fit to train on? Count its images, and find unreadable files and copies."""
+    result = tercet.check(data, reading)
+    if json:
+        return show_json(result)
+    sizes = result.images_per_identity
+    show(f"{counted(result.images, 'image')} of {counted(result.identities, 'identity')}.")
+    show(
+        f"Each has from {sizes['least']} to {sizes['most']}, with a median of {sizes['median']:g}."
+    )
+    if result.single_image_identities:
+        show(
+            f"With one image, and so only of use as negatives: {counted(result.single_image_identities, 'identity')}."
+        )
+    findings = {
+        "Skipped": [f"{each.path}: {each.reason}" for each in result.skipped],
+        "Copies of one picture": [", ".join(paths) for paths in result.duplicates],
+        "Of those, under different labels": [", ".join(paths) for paths in result.conflicts],
+        "Of those, in different parts of the split": [
+            ", ".join(paths) for paths in result.across_splits
+        ],
+    }
+    for title, lines in findings.items():
+        if lines:
+            show("\n  ".join([f"{title} ({len(lines):,}):", *lines]))
+    return None
+
+
+@with_settings
+def train(
+    data: Data,
+    out: ModelFolder,
+    *,
+    training: TrainConfig,
+    reading: Reading,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Train an embedding, and say whether it helped."""
+    from tercet.report.tables import side_by_side
+
+    result = tercet.train(data, out, training, reading=reading, overwrite=overwrite)
+    name_skipped(result.skipped)
+    if json:
+        return show_json(result)
+    show_table(
+        side_by_side(
+            {
+                "raw pixels": result.pixels,
+                "before training": result.before,
+                "after training": result.after,
+            }
+        )
+    )
+    return show(
+        f"\n{result.verdict}\nThe model is in {result.model}, and the report in {result.report}."
+    )
+
+
+@with_settings
+def evaluate(
+    data: Annotated[
+        str,
+        typer.Argument(
+            metavar="DATA", help="A folder, a table, or an .npz file of embeddings and labels."
+        ),
+    ],
+    model: Annotated[
+        list[str] | None, typer.Option(help=f"{MODEL_HELP} Give two to compare them.")
+    ] = None,
+    gallery: Annotated[
+        str | None, typer.Option(metavar="DATA", help="Search these images, not the other queries.")
+    ] = None,
+    pairs: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Score the pairs in this file, in LFW's format."),
+    ] = None,
+    report: Annotated[
+        str | None,
+        typer.Option(metavar="FILE.html", help="Also write a page with charts and pictures."),
+    ] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Also write each query's scores.")
+    ] = None,
+    *,
+    measuring: Measuring,
+    reading: Reading,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Measure a model, compare two, or measure vectors from anywhere."""
+    from tercet.report import tables, verdicts
+
+    models = model or []
+    if len(models) > (1 if table else 2):
+        raise TercetError("Give --model once, or twice to compare two without --table.")
+    for target in filter(None, (report, table)):
+        require_free(target, overwrite)
+    options = {"gallery": gallery, "pairs": pairs, "reading": reading, "measuring": measuring}
+    result: tercet.Evaluation | tercet.Comparison
+    if len(models) == 2:
+        result = tercet.compare(data, *models, **options)
+        first, verdict, shown = (
+            result.models[0],
+            verdicts.comparison_verdict(result),
+            [tables.comparison_table(result)],
+        )
+    else:
+        result = first = tercet.evaluate(data, *models, **options)  # type: ignore[arg-type]
+        verdict, shown = (
+            verdicts.evaluation_verdict(first),
+            [tables.retrieval_table(first), *tables.detail_tables(first)],
+        )
+    name_skipped(first.skipped)
+    if report:
+        tercet.write_report(result, report, overwrite)
+    if table:
+        tercet.write_scores(first, table, overwrite)
+    if json:
+        if first.seen_in_training:
+            say(verdict)
+        return show_json({"verdict": verdict, **plain(result)})
+    show(verdict)
+    for each in shown:
+        show_table(each)
+    return None
+
+
+@with_settings
+def calibrate(
+    data: Data,
+    model: ModelName,
+    out: ModelFolder,
+    *,
+    reading: Reading,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Give a model thresholds from your own labelled images."""
+    result = tercet.calibrate(data, model, out, reading=reading, overwrite=overwrite)
+    name_skipped(result.skipped)
+    if result.left_out:
+        say(f"Left out {counted(result.left_out, 'identity')} that the model was trained on.")
+    if json:
+        return show_json(result)
+    return show(
+        f"Calibrated on {counted(result.images, 'image')} of {result.identities:,} identities. For a FAR of "
+        f"{FAR:.1%}, the threshold is {result.threshold:.4g}{' (estimated)' if result.estimated else ''}.\n"
+        f"For a gallery to use it, run: tercet gallery adopt GALLERY --model {out}"
+    )
+
+
+@with_settings
+def embed(
+    data: Data,
+    model: ModelName,
+    out: Annotated[
+        str, typer.Option(metavar="FILE.npz", help="For the arrays embeddings, paths and labels.")
+    ],
+    *,
+    reading: Reading,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write one vector for each image."""
+    require_free(out, overwrite)
+    found = tercet.Embedder.load(model).embed_data(data, reading)
+    found.save(out, overwrite)
+    name_skipped(found.data.skipped)
+    count, dimension = found.embeddings.shape
+    if json:
+        return show_json(
+            {"out": out, "images": count, "dimension": dimension, "skipped": found.data.skipped}
+        )
+    return show(f"Wrote {counted(count, 'vector')} of {dimension:,} numbers to {out}.")
+
+
+def verify(
+    first: Annotated[str, typer.Argument(metavar="A", help="An image.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another image.")],
+    model: ModelName,
+    far: Annotated[
+        float, typer.Option(help="The share of pairs of different identities that may pass.")
+    ] = FAR,
+    json: Json = False,
+) -> None:
+    """Do two images show the same identity?"""
+    result = tercet.Embedder.load(model).verify(first, second, far)
+    if result.advice:
+        say(result.advice)
+    if json:
+        return show_json(result)
+    if result.threshold is None:
+        return show(f"undecided: distance {result.distance:.4g}")
+    limit = f"{result.threshold:.4g}{' (estimated)' if result.estimated else ''}"
+    return show(
+        f"{'same' if result.same else 'different'}: distance {result.distance:.4g}, threshold {limit}"
+    )
+
+
+def info(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help=MODEL_HELP)], json: Json = False
+) -> None:
+    """Show a model's input, licence, threshold and results."""
+    from tercet.model.card import model_card
+
+    found = tercet.Embedder.load(model)
+    if json:
+        facts = {
+            "location": found.location,
+            "fingerprint": found.config.fingerprint,
+            "calibration": found.calibration,
+        }
+        return show_json(plain(found.config) | facts)
+    return show(model_card(found.config, found.calibration).split("---\n", 2)[-1].strip())

@@ -1,0 +1,64 @@
+"""The arguments that commands share, and options made from dataclasses of settings."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+Data = Annotated[
+    str,
+    typer.Argument(
+        metavar="DATA",
+        help="A folder with one subfolder per identity, or a table with the columns path and label.",
+    ),
+]
+GalleryFile = Annotated[str, typer.Argument(metavar="GALLERY", help="The gallery's file.")]
+MODEL_HELP = "A model folder, the hub id of one, timm:NAME or pixels."
+ModelName = Annotated[str, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)]
+ModelFolder = Annotated[
+    str, typer.Option("--out", metavar="DIR", help="The model folder to write.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Turn each parameter that is a dataclass into one option for each of its fields."""
+    signature = inspect.signature(command)
+    kinds = {
+        name: each.annotation
+        for name, each in signature.parameters.items()
+        if dataclasses.is_dataclass(each.annotation)
+    }
+
+    @functools.wraps(command)
+    def gather(**given: Any) -> None:
+        for name, kind in kinds.items():
+            given[name] = kind(
+                **{field.name: given.pop(field.name) for field in dataclasses.fields(kind)}
+            )
+        command(**given)
+
+    parameters = [each for name, each in signature.parameters.items() if name not in kinds]
+    parameters += [
+        _option(field, name.capitalize())
+        for name, kind in kinds.items()
+        for field in dataclasses.fields(kind)
+    ]
+    gather.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    gather.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gather
+
+
+def _option(field: "dataclasses.Field[Any]", panel: str) -> inspect.Parameter:
+    kind: Any = list[int] if field.type == Sequence[int] else field.type
+    option = typer.Option(help=field.metadata["help"], rich_help_panel=panel)
+    return inspect.Parameter(
+        field.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=field.default,
+        annotation=Annotated[kind, option],
+    )

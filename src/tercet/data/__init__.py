@@ -1,0 +1,1 @@
+"""Labelled images, as people really keep them."""

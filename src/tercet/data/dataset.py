@@ -1,0 +1,85 @@
+"""A list of labelled images, and the rules for names."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Self
+
+from tercet.errors import ArgumentError, TercetError
+
+LONGEST_NAME = 1000
+PARTS = {
+    "train": "train",
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "test": "test",
+    "testing": "test",
+}
+# Past both of these, what is left of the data no longer stands for it.
+FEW_SKIPPED = 5
+MAX_SKIPPED = 0.2
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A file that was left out, and why."""
+
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Paths, with each one's identity and, where the user gave them, its group and its part."""
+
+    source: str
+    paths: Sequence[str]
+    labels: Sequence[str]
+    groups: Sequence[str] | None = None
+    parts: Sequence[str] | None = None
+    skipped: tuple[Skipped, ...] = ()
+    max_skipped: float = MAX_SKIPPED
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: Iterable[int]) -> Self:
+        rows = list(rows)
+        columns = {name: getattr(self, name) for name in ("paths", "labels", "groups", "parts")}
+        taken = {name: [old[i] for i in rows] for name, old in columns.items() if old is not None}
+        return replace(self, **taken)  # type: ignore[arg-type]
+
+    def without(self, unreadable: dict[int, Skipped]) -> Self:
+        """The rest of the images, unless too few are left to speak for the whole."""
+        self.require_enough(unreadable)
+        rest = self.take(i for i in range(len(self)) if i not in unreadable)
+        return replace(rest, skipped=(*self.skipped, *unreadable.values()))
+
+    def require_enough(self, unreadable: dict[int, Skipped]) -> None:
+        count, total = len(self.skipped) + len(unreadable), len(self.skipped) + len(self)
+        if count == total or count > max(FEW_SKIPPED, self.max_skipped * total):
+            some = islice(chain(self.skipped, unreadable.values()), FEW_SKIPPED)
+            examples = "".join(f"\n  {each.path}: {each.reason}" for each in some)
+            way_out = "\nMend them, or pass --max-skipped 1 to go on without them." * (
+                count < total
+            )
+            raise TercetError(
+                f"{count} of the {total} images in {self.source} cannot be used:{examples}{way_out}"
+            )
+
+
+def clean_name(name: object) -> str:
+    """One spelling for a name, whichever way a system composed its accents or a user spaced it."""
+    if not isinstance(name, str):
+        raise ArgumentError(f"A name must be text, but {name!r} is a {type(name).__name__}.")
+    if len(name) > LONGEST_NAME:
+        raise ArgumentError(f"The name {name[:40]!r}… is longer than {LONGEST_NAME} characters.")
+    clean = " ".join(unicodedata.normalize("NFC", name).split()).strip("\u200b\ufeff ")
+    if not clean:
+        raise ArgumentError("A name cannot be empty.")
+    if not clean.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in clean):
+        raise ArgumentError(f"The name {name!r} holds a control character or is not UTF-8.")
+    return clean

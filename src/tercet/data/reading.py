@@ -1,0 +1,68 @@
+"""DATA, as every command takes it: a folder or a table."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tercet.data.dataset import MAX_SKIPPED, Dataset
+from tercet.data.folders import Flat, name_from_file, read_folder
+from tercet.data.images import looks_like_image
+from tercet.data.tables import read_table
+from tercet.errors import ArgumentError, TercetError
+from tercet.outputs import PathLike
+from tercet.settings import setting
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a folder or a table."""
+
+    identity_depth: int | None = setting(
+        None,
+        "In nested folders, how many levels name an identity: 1 for Ana/2023/, 2 for Greek/alpha/.",
+    )
+    path_column: str | None = setting(None, "A table's column of paths, if it is not 'path'.")
+    label_column: str | None = setting(
+        None, "A table's column of identities, if it is not 'label'."
+    )
+    group_column: str | None = setting(
+        None, "A table's column of scenes or cameras, if it is not 'group'."
+    )
+    split_column: str | None = setting(
+        None, "A table's column of train, val and test, if it is not 'split'."
+    )
+    encoding: str = setting("utf-8", "A table's text encoding.")
+    max_skipped: float = setting(
+        MAX_SKIPPED, "Stop if more than this share of the images cannot be used."
+    )
+
+    def __post_init__(self) -> None:
+        if self.identity_depth is not None and self.identity_depth < 1:
+            raise ArgumentError(
+                f"--identity-depth must be 1 or more, but is {self.identity_depth}."
+            )
+        if not 0 <= self.max_skipped <= 1:
+            raise ArgumentError(f"--max-skipped must be from 0 to 1, but is {self.max_skipped}.")
+
+
+Data = PathLike | Dataset
+
+
+def read_data(data: Data, reading: Reading | None = None, flat: Flat = "refuse") -> Dataset:
+    """List the labelled images in a folder or a table, without opening them."""
+    if isinstance(data, Dataset):
+        return data
+    reading, source = reading or Reading(), os.fspath(data)
+    if not source or not Path(source).exists():
+        raise TercetError(f"{source or 'An empty path'} does not exist.")
+    if Path(source).is_dir():
+        found = read_folder(source, reading.identity_depth, flat)
+    elif Path(source).suffix.lower() in (".csv", ".tsv") or not looks_like_image(source):
+        roles = ("path", "label", "group", "split")
+        columns = {role: getattr(reading, f"{role}_column") for role in roles}
+        found = read_table(source, columns, reading.encoding)
+    elif flat == "refuse":
+        raise TercetError(f"{source} is one image. Pass a folder of identities, or a table.")
+    else:
+        found = Dataset(source, [source], [name_from_file(source) if flat == "names" else ""])
+    return replace(found, max_skipped=reading.max_skipped)

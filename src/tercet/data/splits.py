@@ -1,0 +1,155 @@
+"""Dividing data into training, validation and test parts that do not leak into each other."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tercet.data.dataset import Dataset
+from tercet.errors import TercetError
+from tercet.labels import Codes, encode
+
+SplitBy = Literal["identity", "group"]
+PART_NAMES = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+FEWEST_IDENTITIES = 6  # two for each part
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each image's part. In a closed set, held-out images show identities from training."""
+
+    by: Literal["identity", "group", "user"]
+    closed_set: bool
+    parts: Codes
+
+    def rows(self, part: int) -> Codes:
+        return np.flatnonzero(self.parts == part)
+
+
+def find_copies(digests: Sequence[int] | Codes) -> list[list[int]]:
+    """The sets of rows that hold the same picture."""
+    _, inverse, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    copies = defaultdict(list)
+    for row in np.flatnonzero(counts[inverse] > 1).tolist():
+        copies[inverse[row]].append(row)
+    return list(copies.values())
+
+
+def drop_copies(data: Dataset, copies: list[list[int]]) -> Codes:
+    """The rows to keep, so that no picture straddles a split or is its own negative.
+
+    Of copies under one name, one stays, in training if it was there. A picture under two names
+    goes altogether, since either may be the wrong one.
+    """
+    keep = np.ones(len(data), bool)
+    for rows in copies:
+        keep[rows] = False
+        if len({data.labels[row] for row in rows}) == 1:
+            keep[
+                min(rows, key=lambda row: PART_NAMES.index(data.parts[row]) if data.parts else 0)
+            ] = True
+    return np.flatnonzero(keep)
+
+
+def require_triplets(data: Dataset) -> None:
+    sizes = np.bincount(encode(list(data.labels))[1][0])
+    if len(sizes) < 2:
+        raise TercetError(
+            f"Cannot train on {data.source}: it has {('no', 'only one')[len(sizes)]} identity, and "
+            "a triplet needs two. Give each identity a subfolder or a label of its own."
+        )
+    if sizes.max() < 2:
+        raise TercetError(
+            f"Cannot train on {data.source}: each of its {len(sizes)} identities has one image, "
+            "copies aside, and a triplet needs two of the same.\nTo recognise them from one image "
+            f"each, run: tercet enroll gallery.db {data.source} --model MODEL"
+        )
+
+
+def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int) -> Split:
+    """Honour the user's split, and draw the parts that it lacks from its training part.
+
+    `share` is that of each held-out part. By default it falls as the data grow.
+    """
+    require_triplets(data)
+    random, labels = np.random.default_rng(seed), encode(list(data.labels))[1][0]
+    parts = np.array([PART_NAMES.index(part) for part in data.parts or ["train"] * len(data)])
+    free = parts == TRAIN
+    if not free.any():
+        raise TercetError(f"Cannot train on {data.source}: its split has no training part.")
+    shared = bool(np.isin(labels[~free], labels[free]).any())
+    if by is None:
+        enough = np.count_nonzero(np.bincount(labels[free]) > 1) >= FEWEST_IDENTITIES
+        by = "identity" if enough and not shared else "group"
+    missing = [part for part in (TEST, VALIDATION) if part not in parts]
+    if missing and by == "identity":
+        parts[free] = _by_identity(labels[free], missing, share, random)
+    elif missing:
+        parts[free] = _by_group(labels[free], groups_of(data)[free], missing, share, random)
+
+    closed = bool(np.isin(labels[parts != TRAIN], labels[parts == TRAIN]).any())
+    for part, name in enumerate(PART_NAMES):
+        own = labels[parts == part]
+        gallery = labels[parts == TRAIN] if closed and part != TRAIN else own[:0]
+        sizes = np.bincount(np.concatenate([own, gallery]), minlength=1)
+        if np.count_nonzero(sizes) < 2 or not (sizes[own] > 1).any():
+            raise TercetError(
+                f"Cannot train on {data.source}: its {name} part would have no triplet. It takes "
+                f"{FEWEST_IDENTITIES} identities with two images each, or two with four, not all "
+                "in one group. With fewer, enrol them with a ready model: tercet enroll --help"
+            )
+    return Split(by if len(missing) == 2 else "user", closed, parts)
+
+
+def groups_of(data: Dataset) -> Codes:
+    """Each image's group as a number. An image without one is a group of its own."""
+    return encode([group or row for row, group in enumerate(data.groups or [""] * len(data))])[1][0]
+
+
+def _held_out(count: int, share: float | None, least: int) -> int:
+    # Errors shrink with the root of the number held out, so large data need only a small share.
+    return max(least, round(min(count / 6, 2.5 * count**0.5) if share is None else count * share))
+
+
+def _by_identity(
+    labels: Codes, wanted: list[int], share: float | None, random: np.random.Generator
+) -> Codes:
+    sizes = np.bincount(labels)
+    several, single = (random.permutation(np.flatnonzero(kind)) for kind in (sizes > 1, sizes == 1))
+    parts = np.full(len(sizes), TRAIN)
+    count = _held_out(len(several), share, least=2)
+    strangers = len(single) * count // max(len(several), 1)
+    for i, part in enumerate(wanted):
+        parts[several[i * count : (i + 1) * count]] = part
+        parts[single[i * strangers : (i + 1) * strangers]] = part
+    return parts[labels]
+
+
+def _by_group(
+    labels: Codes,
+    groups: Codes,
+    wanted: list[int],
+    share: float | None,
+    random: np.random.Generator,
+) -> Codes:
+    """Hold out whole groups, about the same share of each identity's, and never its last two images."""
+    left, sizes = np.bincount(labels), np.bincount(labels)
+    rows_of = defaultdict(list)
+    for row, group in enumerate(groups.tolist()):
+        rows_of[group].append(row)
+    parts = np.full(len(labels), TRAIN)
+    for part in wanted:
+        room = np.array([_held_out(size, share or 1 / 6, least=1) for size in sizes])
+        for group in random.permutation(list(rows_of)):
+            own, counts = np.unique(labels[rows_of[group]], return_counts=True)
+            if (
+                room[own].sum() > 0
+                and (left[own] - counts >= np.minimum(2, sizes[own] - 1).clip(1)).all()
+            ):
+                parts[rows_of.pop(group)] = part
+                room[own] -= counts
+                left[own] -= counts
+    return parts

@@ -1,0 +1,1 @@
+"""Did training help, and at which distance should one say yes?"""

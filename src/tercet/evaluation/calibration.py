@@ -1,0 +1,104 @@
+"""Giving a model thresholds from labelled images that it was not trained on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tercet.data.dataset import Skipped
+from tercet.data.reading import Data, Reading, read_data
+from tercet.data.splits import drop_copies, find_copies
+from tercet.errors import TercetError
+from tercet.labels import encode, members
+from tercet.metrics.problem import Problem, Vectors
+from tercet.metrics.verification import count_pairs
+from tercet.model.card import model_card
+from tercet.model.embedded import Embedded
+from tercet.model.embedder import Embedder, Model
+from tercet.model.folder import require_free_folder
+from tercet.model.thresholds import FAR, Calibration, Tail, verification_threshold
+from tercet.outputs import PathLike
+
+FEWEST_IDENTITIES = 5
+# No identity may outweigh the others, and more images than this add time but little knowledge.
+IMAGES_EACH, MOST_IMAGES = 20, 30_000
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """`threshold` is `verify`'s at its default rate. Identities that were trained on are `left_out`."""
+
+    model: str
+    identities: int
+    images: int
+    left_out: int
+    threshold: float
+    estimated: bool
+    skipped: tuple[Skipped, ...]
+
+
+def calibrate(
+    data: Data,
+    model: Model,
+    out: PathLike,
+    *,
+    reading: Reading | None = None,
+    overwrite: bool = False,
+) -> Calibrated:
+    """Write a copy of the model with thresholds for images like these. One image each is enough."""
+    require_free_folder(out, overwrite)
+    listed, embedder = read_data(data, reading), Embedder.load(model)
+    found = embedder.embed_data(listed)
+    labels = encode(list(found.data.labels))[1][0]
+    # Training pushes its own identities apart, so they would make the threshold too generous.
+    unseen = found.take(np.flatnonzero(~np.isin(labels, labels[found.trained_on])))
+    identities = len(set(unseen.data.labels))
+    left_out = int(labels.max()) + 1 - identities
+    if identities < FEWEST_IDENTITIES:
+        trained = f", besides {left_out} that the model was trained on" if left_out else ""
+        raise TercetError(
+            f"Cannot calibrate on {listed.source}: it has {identities} identities{trained}. "
+            f"It takes {FEWEST_IDENTITIES}, and a hundred are much better."
+        )
+    result = with_calibration(embedder, unseen)
+    if not (result.calibration and (threshold := verification_threshold(result.calibration, FAR))):
+        raise TercetError(
+            f"Cannot calibrate on {listed.source}: the model gives different identities the same vector."
+        )
+    result.save(out, model_card(result.config, result.calibration), overwrite)
+    counts = result.calibration.identities, result.calibration.images, left_out
+    return Calibrated(str(out), *counts, threshold.value, threshold.estimated, found.data.skipped)
+
+
+def with_calibration(model: Embedder, held_out: Embedded, closed_set: bool = False) -> Embedder:
+    calibration = fit_calibration(held_out, closed_set=closed_set)
+    return replace(
+        model, calibration=calibration, seen=replace(model.seen, calibration=held_out.digests)
+    )
+
+
+def fit_calibration(
+    found: Embedded, normalize: bool = True, closed_set: bool = False
+) -> Calibration | None:
+    """None if there are no two identities to compare."""
+    if found.digests is not None:
+        found = found.take(drop_copies(found.data, find_copies(found.digests)))
+    labels = encode(list(found.data.labels))[1][0]
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    order, bounds = members(labels[shuffled])
+    turn = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds))
+    rows = shuffled[order][
+        turn.argsort(kind="stable")[: min(np.count_nonzero(turn < IMAGES_EACH), MOST_IMAGES)]
+    ]
+    identities = len(np.unique(labels[rows]))
+    if identities < 2:
+        return None
+    curve = count_pairs(Problem(Vectors(found.embeddings[rows], labels[rows]), None, normalize))
+    # Each bin stands for its lower edge, so that a threshold never lets in more than its share.
+    distances, impostors = curve.thresholds[1:] * (1 - 2**-9), curve.impostors[1:]
+    if closed_set and curve.genuine[-1]:
+        # Trained classes lie far apart, and say little of strangers. Accept only what they need.
+        distances = distances.clip(
+            max=distances[curve.genuine[1:].searchsorted(0.9 * curve.genuine[-1])]
+        )
+    tail = Tail.of_pairs(distances, impostors, identities)
+    return Calibration(identities, len(rows), replace(tail, resolved=1.0) if closed_set else tail)

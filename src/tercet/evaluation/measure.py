@@ -1,0 +1,226 @@
+"""Everything that `evaluate` measures, for one model or for two side by side."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from tercet.data.dataset import Dataset, Skipped
+from tercet.data.reading import Data, Reading, read_data
+from tercet.errors import TercetError
+from tercet.evaluation.calibration import FEWEST_IDENTITIES, fit_calibration
+from tercet.evaluation.config import Measuring
+from tercet.evaluation.episodes import OneShot, OpenSet, one_shot, open_set
+from tercet.evaluation.pairs import Pairs, PairScores, read_pairs, score_pairs
+from tercet.labels import encode
+from tercet.metrics.intervals import Difference, difference
+from tercet.metrics.problem import Problem, Vectors
+from tercet.metrics.retrieval import Retrieval, differences, retrieve
+from tercet.metrics.verification import Verification, verify_all_pairs
+from tercet.model.embedded import Embedded
+from tercet.model.embedder import Embedder, Model
+from tercet.model.thresholds import FAR, Calibration, verification_threshold
+from tercet.outputs import PathLike
+
+
+@dataclass(frozen=True)
+class Evaluation(Retrieval):
+    """Retrieval, verification and identification on one set of queries.
+
+    `held_out` is False if the model was trained on some of the queries, and None if that cannot be
+    known. In a `closed_set`, the queries are new images of identities that it was trained on.
+    """
+
+    model: str
+    data: str
+    held_out: bool | None
+    seen_in_training: int
+    closed_set: bool
+    verification: Verification
+    one_shot: list[OneShot]
+    false_accepts: float
+    open_set: list[OpenSet]
+    thresholds_from: str | None
+    accuracy: float | None
+    pairs: PairScores | None
+    skipped: tuple[Skipped, ...]
+    query_set: Embedded = field(repr=False, compare=False)
+    gallery_set: Embedded = field(repr=False, compare=False)
+    per_pair: Any = field(repr=False, compare=False)
+    protocol: dict[str, Any] | None = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two models on the same queries. Each difference is the second's score less the first's."""
+
+    models: tuple[Evaluation, Evaluation]
+    differences: dict[str, Difference]
+
+
+def evaluate(
+    data: Data,
+    model: Model | None = None,
+    *,
+    gallery: Data | None = None,
+    pairs: PathLike | None = None,
+    reading: Reading | None = None,
+    measuring: Measuring | None = None,
+) -> Evaluation:
+    """Measure a model on labelled images, or measure the vectors in an .npz file.
+
+    Each image is a query against the others, or against `gallery`. With `pairs`, the images are
+    those that the file names. Of data with a split, only the test part is queried.
+    """
+    reading, embedder = reading or Reading(), None if model is None else Embedder.load(model)
+    queries, references = (
+        _open(data, embedder, reading),
+        None if gallery is None else _open(gallery, embedder, reading),
+    )
+    listed = None
+    if pairs is not None:
+        if gallery is not None:
+            raise TercetError(
+                "A pairs file names both images of each pair, so --gallery has no use with it."
+            )
+        listed = read_pairs(
+            pairs, queries if isinstance(queries, Dataset) else queries.data, reading.encoding
+        )
+        queries = queries.take(listed.rows)
+    elif gallery is None and isinstance(queries, Dataset):
+        queries, references = _by_split(queries)
+    found = [
+        each if not (embedder and isinstance(each, Dataset)) else embedder.embed_data(each)
+        for each in (queries, references)
+    ]
+    return assess(found[0], found[1], embedder, measuring or Measuring(), listed)  # type: ignore[arg-type]
+
+
+def compare(data: Data, first: Model, second: Model, **options: Any) -> Comparison:
+    """Evaluate two models, with `evaluate`'s options, and say which differences exceed the noise."""
+    models = Embedder.load(first), Embedder.load(second)
+    a, b = (evaluate(data, model, **options) for model in models)
+    found = differences(a, b)
+    if a.pairs:
+        folds = np.arange(a.pairs.pairs) * len(a.pairs.fold_accuracies) // a.pairs.pairs
+        found["accuracy"] = difference(a.per_pair, b.per_pair, folds)
+    return Comparison((a, b), found)
+
+
+def problem_of(
+    queries: Embedded, gallery: Embedded | None, measuring: Measuring | None = None
+) -> Problem:
+    def vectors(found: Embedded) -> Vectors:
+        return Vectors(found.embeddings, found.data.labels, found.data.groups, found.digests)
+
+    measuring = measuring or Measuring()
+    return Problem(
+        vectors(queries), gallery and vectors(gallery), measuring.normalize, measuring.device
+    )
+
+
+def assess(
+    queries: Embedded, gallery: Embedded | None, model: Embedder | None, measuring: Measuring,
+    pairs: Pairs | None = None,
+) -> Evaluation:  # fmt: skip
+    sets = [queries] if gallery is None else [queries, gallery]
+    if len({each.fingerprint for each in sets} - {None}) > 1:
+        raise TercetError(
+            f"{queries.data.source} and {sets[-1].data.source} were embedded by different models."
+        )
+    problem = problem_of(queries, gallery, measuring)
+    per_pair, pair_scores = None, None
+    if pairs:
+        if len(queries.data) < len(pairs.rows):
+            lost = queries.data.skipped[-1]
+            raise TercetError(
+                f"{pairs.source} names {lost.path}, but {lost.reason}. No pair may be dropped."
+            )
+        per_pair, pair_scores = score_pairs(
+            pairs, problem.queries.rows[problem.orders[0].argsort()]
+        )
+    retrieval = retrieve(problem, measuring.k)
+
+    # A threshold is never scored on the identities that chose it.
+    available = np.unique(problem.gallery.labels)
+    calibration, origin = _own_calibration(model, sets), "the model's calibration"
+    threshold = verification_threshold(calibration, FAR)
+    if calibration is None and len(available) >= 2 * FEWEST_IDENTITIES:
+        aside = np.random.default_rng(0).choice(
+            available, max(len(available) // 3, FEWEST_IDENTITIES), replace=False
+        )
+        rows = problem.orders[-1][np.isin(problem.gallery.labels, aside)]
+        calibration = fit_calibration(sets[-1].take(rows), measuring.normalize)
+        available, origin = (
+            np.setdiff1d(available, aside),
+            f"a calibration on {len(aside)} of these identities, set aside",
+        )
+    trials = open_set(problem, available, calibration, measuring.false_accepts)
+
+    seen = 0 if queries.trained_on is None else int(np.sum(queries.trained_on))
+    return Evaluation(
+        **vars(retrieval),
+        model=model.location if model else queries.data.source,
+        data=queries.data.source,
+        held_out=None if queries.trained_on is None else seen == 0,
+        seen_in_training=seen,
+        closed_set=_shares_trained_identities(queries, sets[-1]),
+        verification=verify_all_pairs(problem, threshold.value if threshold else None),
+        one_shot=one_shot(problem),
+        false_accepts=measuring.false_accepts,
+        open_set=trials,
+        thresholds_from=origin if trials else None,
+        accuracy=None if per_pair is None else float(per_pair.mean()),
+        pairs=pair_scores,
+        skipped=tuple(dict.fromkeys(each for found in sets for each in found.data.skipped)),
+        query_set=queries,
+        gallery_set=sets[-1],
+        per_pair=per_pair,
+        protocol=model.config.protocol if model else None,
+    )
+
+
+def _open(data: Data, model: Embedder | None, reading: Reading) -> Dataset | Embedded:
+    if not isinstance(data, Dataset) and os.fspath(data).lower().endswith(".npz"):
+        found = Embedded.load(data)
+        if model and found.fingerprint != model.config.fingerprint:
+            raise TercetError(
+                f"{data} holds vectors that {model.location} did not make. Leave --model out."
+            )
+        return found
+    listed = read_data(data, reading)
+    if model is None:
+        raise TercetError(
+            f"Say which model should embed {listed.source}, with --model. For a baseline, try pixels."
+        )
+    return listed
+
+
+def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:
+    """The last part as the queries and, if it has their identities, the training part as the gallery."""
+    if data.parts is None or len(set(data.parts)) == 1:
+        return data, None
+    last = "test" if "test" in data.parts else "validation"
+    queries, training = (
+        data.take(np.flatnonzero(np.array(data.parts) == part)) for part in (last, "train")
+    )
+    closed = set(queries.labels) <= set(training.labels)
+    return replace(
+        queries, source=f"the {last} part of {data.source}"
+    ), training if closed else None
+
+
+def _own_calibration(model: Embedder | None, sets: list[Embedded]) -> Calibration | None:
+    if model is None or any(
+        each.digests is None or np.isin(each.digests, model.seen.calibration).any() for each in sets
+    ):
+        return None
+    return model.calibration
+
+
+def _shares_trained_identities(queries: Embedded, gallery: Embedded) -> bool:
+    if gallery.trained_on is None:
+        return False
+    own, others = encode(list(queries.data.labels), list(gallery.data.labels))[1]
+    return bool(np.isin(own, others[np.asarray(gallery.trained_on, bool)]).any())

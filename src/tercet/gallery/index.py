@@ -1,0 +1,84 @@
+"""Exact search among a gallery's vectors, in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tercet.data.preprocessing import Floats
+from tercet.labels import Codes
+from tercet.model.thresholds import Crowd
+
+# A first pass keeps only each block's best score. The few best blocks are then measured exactly.
+BLOCK = 128
+QUERIES_AT_ONCE = 512
+SCORES_AT_ONCE = 1 << 20
+# Products of unit rows in float32 are right to well within this.
+ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An identity, and the distance to the nearest of its images."""
+
+    identity: str
+    distance: float
+
+
+class Index:
+    """Unit vectors and their names. It never changes, so threads can share it."""
+
+    def __init__(self, names: list[str], vectors: Floats) -> None:
+        self.names, self.vectors = names, vectors
+        self.sizes: dict[str, int] = {}
+        firsts = []
+        for row, name in enumerate(names):
+            self.sizes[name] = self.sizes.get(name, 0) + 1
+            if self.sizes[name] == 1:
+                firsts.append(row)
+        self._firsts: Codes = np.array(firsts, np.int64)
+
+    @cached_property
+    def crowd(self) -> Crowd | None:
+        return Crowd.of(self.vectors, self._firsts)
+
+    def search(self, queries: Floats, count: int) -> Iterator[list[Candidate]]:
+        """For each query, the `count` nearest identities."""
+        count = min(count, len(self.sizes))
+        for first in range(0, len(queries), QUERIES_AT_ONCE):
+            some = queries[first : first + QUERIES_AT_ONCE]
+            for query, bounds in zip(some, self._bounds(some), strict=True):
+                yield self._nearest(query, bounds, count)
+
+    def _bounds(self, queries: Floats) -> Floats:
+        """For each query and block, a distance that none of the block's rows comes under."""
+        best = np.empty((-(-len(self.vectors) // BLOCK), len(queries)), np.float32)
+        step = max(SCORES_AT_ONCE // len(queries) // BLOCK, 1) * BLOCK
+        for first in range(0, len(self.vectors), step):
+            scores = self.vectors[first : first + step] @ queries.T
+            whole, at = len(scores) // BLOCK, first // BLOCK
+            scores[: whole * BLOCK].reshape(whole, BLOCK, len(queries)).max(
+                axis=1, out=best[at : at + whole]
+            )
+            if len(scores) % BLOCK:
+                best[-1] = scores[whole * BLOCK :].max(axis=0)
+        return np.ascontiguousarray(2 - ROUNDING - 2 * best.T)
+
+    def _nearest(self, query: Floats, bounds: Floats, count: int) -> list[Candidate]:
+        taken = count + 1
+        while True:
+            more = taken < len(bounds)
+            blocks = bounds.argpartition(taken)[: taken + 1] if more else np.arange(len(bounds))
+            rows = (np.sort(blocks[:taken])[:, None] * BLOCK + np.arange(BLOCK)).ravel()
+            rows = rows[rows < len(self.vectors)]
+            gaps = self.vectors[rows] - query
+            distances = np.einsum("ij,ij->i", gaps, gaps)
+            found: dict[str, float] = {}
+            for i in distances.argsort(kind="stable"):
+                found.setdefault(self.names[rows[i]], float(distances[i]))
+                if len(found) == count:
+                    break
+            if not more or (len(found) == count and max(found.values()) <= bounds[blocks[-1]]):
+                return [Candidate(*each) for each in found.items()]
+            taken *= 4

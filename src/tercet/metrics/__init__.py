@@ -1,0 +1,3 @@
+"""Exact measures of labelled vectors, wherever they came from."""
+
+KS = (1, 5, 10, 20, 50, 100)

@@ -1,0 +1,47 @@
+"""The README of a model folder. It names no identity and no path, so it is safe to share."""
+
+from tercet.model.folder import ModelConfig
+from tercet.model.thresholds import FAR, Calibration, verification_threshold
+
+
+def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
+    crop, architecture, protocol = (
+        config.preprocessing,
+        config.architecture,
+        dict(config.protocol or {}),
+    )
+    lines = [
+        "---\nlibrary_name: tercet\npipeline_tag: image-feature-extraction\n---\n",
+        "# An image embedding, made with tercet\n",
+        f"`{architecture.backbone}` turns an image into {architecture.dimension} numbers of unit "
+        "length. Two images show the same identity when their squared distance is small.\n",
+        "    tercet enroll gallery.db people/ --model THIS_FOLDER",
+        "    tercet identify gallery.db visitor.jpg\n",
+        f"The whole image is stretched to {crop.width} × {crop.height} pixels, in "
+        f"{'grey' if crop.grey else 'RGB'}. `model.onnx` takes float32 values from 0 to 255, as "
+        "(batch, channels, height, width).\n",
+        f"Licence: {config.licence}.\n",
+    ]
+    if calibration and (threshold := verification_threshold(calibration, FAR)):
+        lines += [
+            "## Threshold\n",
+            f"A squared distance of {threshold.value:.3f} lets {FAR:.1%} of pairs of different "
+            f"identities pass{', by estimate' if threshold.estimated else ''}. It was set from "
+            f"{calibration.images:,} images of {calibration.identities:,} identities.\n",
+        ]
+    if results := protocol.pop("results", None):
+        kind = (
+            "new images of the training classes"
+            if protocol["split"]["closed_set"]
+            else "held-out identities"
+        )
+        lines += [
+            f"## Results on {kind}\n",
+            "| | recall@1 | mAP | MAP@R |\n| --- | --- | --- | --- |",
+        ]
+        lines += [
+            f"| {name} | " + " | ".join(f"{value:.1%}" for value in scores.values()) + " |"
+            for name, scores in results.items()
+        ]
+        lines += ["\n`config.json` holds the whole training protocol.\n"]
+    return "\n".join(lines)

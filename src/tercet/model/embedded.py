@@ -1,0 +1,75 @@
+"""A data set's vectors, and the .npz file that holds them."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from tercet.data.dataset import Dataset
+from tercet.data.preprocessing import Floats
+from tercet.errors import TercetError
+from tercet.labels import Codes, as_list
+from tercet.outputs import PathLike, replacing, require_free
+
+
+@dataclass(frozen=True)
+class Embedded:
+    """`digests` tell copies apart from other images. `trained_on` marks the model's own images."""
+
+    data: Dataset
+    embeddings: Floats
+    digests: Codes | None = None
+    trained_on: Any = None
+    fingerprint: str | None = None
+
+    def take(self, rows: Codes) -> Self:
+        arrays = {name: getattr(self, name) for name in ("embeddings", "digests", "trained_on")}
+        taken = {name: array[rows] for name, array in arrays.items() if array is not None}
+        return replace(self, data=self.data.take(rows), **taken)
+
+    def save(self, path: PathLike, overwrite: bool = False) -> None:
+        require_free(path, overwrite)
+        arrays: dict[str, Any] = {
+            name: getattr(self.data, name) for name in ("paths", "labels", "groups")
+        }
+        arrays |= {name: value for name, value in vars(self).items() if name != "data"}
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, **{name: array for name, array in arrays.items() if array is not None})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read `embeddings` and `labels`, and whichever of the other arrays the file has."""
+        source = os.fspath(path)
+        try:
+            with np.load(source) as file:
+                arrays = dict(file)
+        except Exception as error:  # zipfile, zlib and NumPy each raise their own
+            reason = getattr(error, "strerror", None) or "it is damaged, or is no .npz file"
+            if "Object arrays" in str(error):
+                reason = "it holds pickled objects, which could run code. Save labels as str or int"
+            raise TercetError(f"Cannot read {source}: {reason}.") from error
+        if not {"embeddings", "labels"} <= arrays.keys():
+            raise TercetError(
+                f"{source} needs the arrays embeddings and labels, but has: {', '.join(arrays)}."
+            )
+        embeddings = arrays["embeddings"]
+        if embeddings.ndim != 2:
+            raise TercetError(
+                f"The embeddings in {source} have shape {embeddings.shape}, not (N, d)."
+            )
+        columns = {
+            name: as_list(arrays[name], f"{name} in {source}", len(embeddings))
+            for name in ("paths", "labels", "groups", "digests", "trained_on")
+            if name in arrays
+        }
+        if not any(label != "" for label in columns["labels"]):
+            raise TercetError(
+                f"{source} has no labels. Embed a folder with one subfolder per identity."
+            )
+        paths = columns.get("paths") or [f"row {row}" for row in range(len(embeddings))]
+        data = Dataset(
+            source, [str(each) for each in paths], columns["labels"], columns.get("groups")
+        )
+        fingerprint = str(arrays["fingerprint"]) if "fingerprint" in arrays else None
+        return cls(data, embeddings, arrays.get("digests"), arrays.get("trained_on"), fingerprint)

@@ -1,0 +1,69 @@
+"""Writing results so that a crash leaves the whole old one or the whole new one."""
+
+import os
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from tercet.errors import TercetError
+
+PathLike = str | os.PathLike[str]
+
+
+def require_free(target: PathLike, overwrite: bool) -> None:
+    """Refuse an output file before the work that would fill it."""
+    if Path(target).is_dir():
+        raise TercetError(f"{target} is a folder. Name a file to write.")
+    if Path(target).exists() and not overwrite:
+        raise TercetError(f"{target} exists already. Choose another name, or pass --overwrite.")
+    require_writable(target)
+
+
+def require_writable(target: PathLike) -> None:
+    folder = next(parent for parent in Path(target).resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise TercetError(f"Cannot write {target}: {folder} is not a folder that you may write to.")
+
+
+@contextmanager
+def replacing(target: PathLike) -> Iterator[Path]:
+    """A path beside the target. The file or folder written there is renamed into place."""
+    final = Path(target).resolve()
+    prefix = f".tercet-{zlib.crc32(os.fsencode(final.name)):08x}-"
+    workshop = final.with_name(prefix + uuid.uuid4().hex[:12])
+    draft, old = workshop / "new", workshop / "old"
+    try:
+        workshop.mkdir(parents=True)
+        yield draft
+        for written in draft.iterdir() if draft.is_dir() else [draft]:
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+        if final.is_file():
+            shutil.copymode(final, draft)
+        if final.is_dir():  # no system renames one folder over another
+            final.rename(old)
+        draft.replace(final)
+        for abandoned in final.parent.glob(f"{prefix}*"):  # by runs that were killed
+            shutil.rmtree(abandoned, ignore_errors=True)
+    except OSError as error:
+        raise TercetError(f"Cannot write {target}: {error.strerror or error}.") from error
+    finally:
+        if old.exists() and not final.exists():
+            old.rename(final)
+        shutil.rmtree(workshop, ignore_errors=True)
+
+
+def plain(result: Any) -> Any:
+    """A result as JSON holds it. Fields that are kept out of its repr are kept out of this too."""
+    if is_dataclass(result):
+        return {
+            each.name: plain(getattr(result, each.name)) for each in fields(result) if each.repr
+        }
+    if isinstance(result, dict):
+        return {str(key): plain(value) for key, value in result.items()}
+    return [plain(each) for each in result] if isinstance(result, list | tuple) else result

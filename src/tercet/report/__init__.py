@@ -1,0 +1,1 @@
+"""Views of results for people: verdicts, tables, and the HTML page."""

@@ -1,0 +1,174 @@
+"""The report: one HTML page that needs nothing else, runs no script and loads nothing."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from tercet.data.images import read_image
+from tercet.errors import ImageError
+from tercet.evaluation.measure import Comparison, Evaluation
+from tercet.metrics.retrieval import Retrieval
+from tercet.model.embedded import Embedded
+from tercet.outputs import PathLike, replacing, require_free
+from tercet.report import charts
+from tercet.report.tables import (
+    Table,
+    comparison_table,
+    detail_tables,
+    retrieval_table,
+    side_by_side,
+)
+from tercet.report.verdicts import comparison_verdict, evaluation_verdict
+
+WORST_QUERIES, CONFUSIONS, THUMBNAIL = 12, 10, 128
+
+
+@dataclass(frozen=True)
+class _Picture:
+    label: str
+    file: str
+    source: str | None
+
+
+def write_report(
+    result: Evaluation | Comparison,
+    path: PathLike,
+    overwrite: bool = False,
+    *,
+    verdict: str | None = None,
+    rows: Mapping[str, Retrieval] | None = None,
+) -> None:
+    """Write the page. It shows some of the images, so only its owner may read it.
+
+    A caller may give its own `verdict`, and `rows` of baselines for the first table.
+    """
+    require_free(path, overwrite)
+    if isinstance(result, Comparison):
+        found, headline, models = (
+            comparison_verdict(result),
+            comparison_table(result),
+            list(result.models),
+        )
+    else:
+        found, headline, models = evaluation_verdict(result), retrieval_table(result), [result]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tercet.report"), autoescape=True, undefined=jinja2.StrictUndefined,
+        trim_blocks=True, lstrip_blocks=True,
+    )  # fmt: skip
+    page = environment.get_template("report.html").render(
+        verdict=verdict or found,
+        warning=any(each.seen_in_training for each in models),
+        data=models[0].data,
+        headline=side_by_side(rows) if rows else headline,
+        sections=[_section(each) for each in models],
+    )
+    with replacing(path) as draft:
+        draft.touch(0o600)
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _section(result: Evaluation) -> dict[str, Any]:
+    drawn = {
+        "Distances between pairs": charts.distances(result),
+        "ROC": charts.roc(result),
+        "Recall by rank": charts.recall(result),
+        f"A map of up to {charts.MAPPED_IDENTITIES} identities, one colour each": charts.embedding_map(
+            result
+        ),
+    }
+    return {
+        "model": result.model,
+        "charts": {title: _data_url("svg+xml", svg) for title, svg in drawn.items()},
+        "tables": detail_tables(result),
+        "worst": _worst_queries(result),
+        "confusions": _confusions(result),
+        "protocol": _protocol(result),
+        "skipped": Table(
+            "Skipped files",
+            ["file", "reason"],
+            [[each.path, each.reason] for each in result.skipped[:100]],
+        ),
+    }
+
+
+def _worst_queries(result: Evaluation) -> list[dict[str, Any]]:
+    scores = result.per_query
+    worst = np.argsort(-scores.first_rank, kind="stable")[:WORST_QUERIES]
+    return [
+        {
+            "rank": int(scores.first_rank[i]),
+            "query": _picture(result.query_set, scores.rows[i]),
+            "rival": _picture(result.gallery_set, scores.rivals[i]),
+            "match": _picture(result.gallery_set, scores.matches[i]),
+        }
+        for i in worst[scores.first_rank[worst] > 1]
+    ]
+
+
+def _confusions(result: Evaluation) -> Table:
+    scores, labels, others = (
+        result.per_query,
+        result.query_set.data.labels,
+        result.gallery_set.data.labels,
+    )
+    wrong = scores.first_rank > 1
+    mistakes = zip(scores.rows[wrong], scores.rivals[wrong], strict=True)
+    counts = Counter((str(labels[row]), str(others[rival])) for row, rival in mistakes)
+    rows = [[*names, str(count)] for names, count in counts.most_common(CONFUSIONS)]
+    return Table("Most confused identities", ["identity", "taken for", "queries"], rows)
+
+
+def _protocol(result: Evaluation) -> Table:
+    alone = result.gallery_set is result.query_set
+    facts: dict[str, Any] = {
+        "queries": result.data,
+        "gallery": "all the other queries"
+        if alone
+        else f"{len(result.gallery_set.data):,} images from {result.gallery_set.data.source}",
+        "distance": "squared Euclidean"
+        + (", between rows of unit length" if result.normalized else ""),
+        "ties": "rank the wrong identity first",
+        "never a match": "the query's own copies, and its identity's images from its own group",
+        "held out": {True: "yes", False: "no", None: "unknown"}[result.held_out],
+    }
+    facts |= {
+        f"training: {name}": value
+        for name, value in (result.protocol or {}).items()
+        if name != "results" and value is not None
+    }
+
+    def text(value: Any) -> str:
+        if isinstance(value, dict):
+            return ", ".join(
+                f"{name} ({text(each)})" if isinstance(each, dict) else f"{name} {text(each)}"
+                for name, each in value.items()
+            )
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    return Table(
+        "Protocol", [], [[name.replace("_", " "), text(value)] for name, value in facts.items()]
+    )
+
+
+def _picture(found: Embedded, row: int) -> _Picture:
+    path, source = found.data.paths[row], None
+    try:
+        image, file = read_image(path, THUMBNAIL), io.BytesIO()
+    except ImageError:  # the vectors came from a file, and their images are elsewhere
+        pass
+    else:
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+        image.save(file, "JPEG", quality=85)
+        source = _data_url("jpeg", file.getvalue())
+    return _Picture(str(found.data.labels[row]), Path(path).name, source)
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

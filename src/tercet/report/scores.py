@@ -1,0 +1,22 @@
+"""Each query's scores as a table, which tercet also takes as DATA."""
+
+from pathlib import Path
+
+from tercet.data.tables import write_table
+from tercet.evaluation.measure import Evaluation
+from tercet.outputs import PathLike
+
+
+def write_scores(result: Evaluation, path: PathLike, overwrite: bool = False) -> None:
+    """One row for each query that has a match, the worst first."""
+    scores, queries, gallery = result.per_query, result.query_set.data, result.gallery_set.data
+    rows = (
+        (
+            Path(queries.paths[row]).absolute(), queries.labels[row], queries.groups[row] if queries.groups else "",
+            scores.first_rank[i], f"{scores.map[i]:.6f}", f"{scores.map_at_r[i]:.6f}", gallery.labels[scores.rivals[i]],
+        )
+        for i in scores.map.argsort(kind="stable")
+        for row in [scores.rows[i]]
+    )  # fmt: skip
+    header = ("path", "label", "group", "first_rank", "ap", "ap_at_r", "nearest_other_label")
+    write_table(path, header, rows, overwrite)

@@ -1,0 +1,72 @@
+"""What a result means, in a sentence or two."""
+
+from tercet.evaluation.measure import Comparison, Evaluation
+from tercet.metrics.intervals import Difference
+from tercet.metrics.retrieval import Retrieval
+
+_ENDINGS = {
+    "collapsed": "Training collapsed: every image got nearly the same vector, and the loss sat at "
+    "the margin. Try --mining semihard or a lower --learning-rate, and look for wrong labels.",
+    "diverged": "Training diverged: the loss became NaN. Try a lower --learning-rate.",
+    "interrupted": "Training was interrupted.",
+}
+
+
+def evaluation_verdict(result: Evaluation) -> str:
+    low, high = result.intervals["recall_at_1"]
+    score = (
+        f"The nearest image shows the right identity for {result.recall_at_1:.1%} of "
+        f"{result.queries:,} queries (95% interval {low:.1%} to {high:.1%})."
+    )
+    if result.accuracy is not None:
+        score = f"{result.accuracy:.2%} of the listed pairs are judged rightly. {score}"
+    return _caveat(result) + score
+
+
+def comparison_verdict(result: Comparison) -> str:
+    first, second = result.models
+    metric = "accuracy" if "accuracy" in result.differences else "map"
+    gain, name = result.differences[metric], {"map": "mAP"}.get(metric, "accuracy on the pairs")
+    caveats = "".join(dict.fromkeys(map(_caveat, result.models)))
+    if not gain.exceeds_noise:
+        return f"{caveats}The difference in {name} is within the noise: {_points(gain)} for {second.model}."
+    better = "better" if gain.value > 0 else "worse"
+    return f"{caveats}{second.model} is {better} than {first.model} by more than the noise: {_points(gain)} of {name}."
+
+
+def training_verdict(
+    before: Retrieval, after: Evaluation, gain: Difference, ending: str, trained: bool
+) -> str:
+    opening = f"{_ENDINGS[ending]} " if ending in _ENDINGS else ""
+    if not trained:
+        return (
+            f"{opening}Training did not help on validation, so the model is the starting network."
+        )
+    if ending in ("collapsed", "diverged"):
+        return f"{opening}The model holds the best weights from before that."
+    where = (
+        "new images of the training identities (closed-set)"
+        if after.closed_set
+        else f"{after.identities:,} held-out identities"
+    )
+    if gain.exceeds_noise:
+        finding = "Training helped" if gain.value > 0 else "Training did harm"
+    else:
+        finding = "The test part cannot show whether training helped"
+    return f"{opening}{finding}: mAP went from {before.map:.1%} to {after.map:.1%} on {where}, {_points(gain)}."
+
+
+def _caveat(result: Evaluation) -> str:
+    if result.seen_in_training:
+        return (
+            f"This is not a held-out result: {result.model} was trained on "
+            f"{result.seen_in_training:,} of these images, so it will do worse on new ones. "
+        )
+    if result.closed_set:
+        return "This is a closed-set result: the model was trained on other images of these identities. "
+    return ""
+
+
+def _points(gain: Difference) -> str:
+    low, high = (100 * end for end in gain.interval)
+    return f"{100 * gain.value:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"

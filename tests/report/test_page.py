@@ -1,0 +1,43 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import tercet
+
+HOSTILE = ["<b>x</b>", '"><img src=x onerror=alert(1)>', "$\\frac{$ {{ 7 * 7 }}"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no Chromium is on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.mark.parametrize("width", [1200, 375])
+def test_the_page_stands_alone_leads_with_the_verdict_and_keeps_labels_as_text(browser, few, tmp_path, width):
+    labels = [label.replace('"', '""') for label in HOSTILE]
+    rows = [f'{path},"{labels[i % 3]}"' for i, path in enumerate(sorted(few.glob("*/*")))]
+    (tmp_path / "t.csv").write_text("\n".join(["path,label", *rows]))
+    tercet.write_report(tercet.evaluate(tmp_path / "t.csv", "pixels"), tmp_path / "report.html")
+
+    page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto((tmp_path / "report.html").as_uri())
+    assert page.locator("p").first.inner_text().startswith("The nearest image shows the right identity for")
+    assert all(label in page.inner_text("body") for label in HOSTILE)
+    assert page.locator("b, script, [onerror]").count() == 0
+    assert page.locator("img").count() > 4
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_vectors_of_one_dimension_and_without_images_get_a_report(tmp_path):
+    import numpy as np
+
+    np.savez(tmp_path / "v.npz", embeddings=np.ones((6, 1)), labels=[1, 1, 2, 2, 3, 3])
+    tercet.write_report(tercet.evaluate(tmp_path / "v.npz"), tmp_path / "report.html")
+    assert "row 0" in (tmp_path / "report.html").read_text()

@@ -1,0 +1,48 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tercet
+
+
+@given(
+    sizes=st.lists(st.sampled_from([1, 1, 2, 3, 4, 5, 9, 20, 70]), min_size=6, max_size=40),
+    identities=st.integers(2, 6),
+    images=st.integers(2, 5),
+    seed=st.integers(0, 99),
+)
+@settings(max_examples=150)
+def test_a_pass_covers_every_image_in_batches_of_p_by_k(sizes, identities, images, seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    sampler = tercet.PKSampler(labels, identities, images, seed)
+    batches = list(sampler)
+    assert len(batches) == len(sampler)
+    assert {row for batch in batches for row in batch} == set(range(len(labels)))
+    for batch in batches:
+        counts = Counter(labels[batch])
+        assert len(set(batch)) == len(batch)
+        assert len(counts) == identities
+        assert all(count == min(images, sizes[label]) for label, count in counts.items())
+
+
+def test_even_data_are_seen_once_in_a_pass():
+    assert sorted(np.concatenate(list(tercet.PKSampler(np.arange(1280) // 20)))) == list(range(1280))
+
+
+def test_the_seed_repeats_every_pass_and_passes_differ():
+    labels = [f"person {i % 50}" for i in range(400)]
+    first, second, other = (tercet.PKSampler(labels, 8, 4, seed) for seed in (1, 1, 2))
+    passes = [list(first), list(first)]
+    assert passes == [list(second), list(second)]
+    assert passes[0] != passes[1]
+    assert passes[0] != list(other)
+    first.set_epoch(1)
+    assert list(first) == passes[1]
+
+
+def test_too_few_identities_are_named():
+    with pytest.raises(tercet.TercetError, match="identities=32, but the labels name only 2"):
+        tercet.PKSampler([0, 0, 1, 1])
