@@ -21,7 +21,9 @@ from tercet.data.symbols import draw_symbols
 
 def measure(*words):
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "tercet", *map(str, words), "--json"], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "tercet", *map(str, words), "--json"], stdout=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6

@@ -100,7 +100,9 @@ def compare(options, rule, count, images, size=128):
         return run
 
     values, plain, room = {}, rows.detach(), rows.new_empty(count, count)
-    contestants = {name: step(name) for name in entrants} | {"bare": lambda: torch.mm(plain, plain.T, out=room)}
+    contestants = {name: step(name) for name in entrants} | {
+        "bare": lambda: torch.mm(plain, plain.T, out=room)
+    }
     wait = torch.cuda.synchronize if options.device == "cuda" else lambda: None
     times = race(contestants, options.seconds, wait)
     for name, value in values.items():

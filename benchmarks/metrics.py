@@ -34,7 +34,9 @@ def with_peer(rows, labels, full):
     from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
 
     names = ("mean_average_precision_at_r", "mean_average_precision")[: 1 + full]
-    calculator = AccuracyCalculator(names, k=None if full else "max_bin_count", device=torch.device("cpu"))
+    calculator = AccuracyCalculator(
+        names, k=None if full else "max_bin_count", device=torch.device("cpu")
+    )
     scores = calculator.get_accuracy(rows, labels)
     return [scores[name] for name in names]
 
@@ -61,7 +63,13 @@ def main():
         ours, theirs = apart(with_tercet, count), apart(with_peer, count, full)
         assert np.allclose(ours[2][: 1 + full], theirs[2], atol=1e-4)
         metric = "full mAP" if full else "MAP@R alone"
-        row(f"{count:,}", *map(figure, ours[:2]), metric, *map(figure, theirs[:2]), f"{figure(theirs[0] / ours[0])}×")
+        row(
+            f"{count:,}",
+            *map(figure, ours[:2]),
+            metric,
+            *map(figure, theirs[:2]),
+            f"{figure(theirs[0] / ours[0])}×",
+        )
 
 
 if __name__ == "__main__":

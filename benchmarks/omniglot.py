@@ -27,7 +27,10 @@ def one_shot_trials(runs, model, scratch):
         with tercet.Gallery(scratch / f"{run.name}.db", model) as gallery:
             for _, example in answers:
                 gallery.enroll(example, runs / example)
-            right += [gallery.identify(runs / query).candidates[0].identity == example for query, example in answers]
+            right += [
+                gallery.identify(runs / query).candidates[0].identity == example
+                for query, example in answers
+            ]
     return np.mean(right)
 
 
@@ -39,14 +42,25 @@ def open_set(data, model, size, scratch):
         chosen = random.choice(np.unique(labels), size, replace=False)
         enrolled = [random.choice(np.flatnonzero(labels == name)) for name in chosen]
         known = np.isin(labels, chosen)
-        probes = [*np.setdiff1d(np.flatnonzero(known), enrolled), *random.choice(np.flatnonzero(~known), 3000, replace=False)]
+        probes = [
+            *np.setdiff1d(np.flatnonzero(known), enrolled),
+            *random.choice(np.flatnonzero(~known), 3000, replace=False),
+        ]
         with tercet.Gallery(scratch / f"{size}-{draw}.db", model, keep_images=False) as gallery:
             gallery.enroll_data(data.take(enrolled))
-            for probe, match in zip(probes, gallery.identify_each(paths[probes], 0.01), strict=True):
+            for probe, match in zip(
+                probes, gallery.identify_each(paths[probes], 0.01), strict=True
+            ):
                 right = match.candidates[0].identity == labels[probe]
-                (own if known[probe] else strangers).append((match.distance, match.identity is not None, right))
+                (own if known[probe] else strangers).append(
+                    (match.distance, match.identity is not None, right)
+                )
     (distances, named, right), (theirs, let_in, _) = np.transpose(own), np.transpose(strangers)
-    return let_in.mean(), (named * right).mean(), ((distances <= np.quantile(theirs, 0.01)) * right).mean()
+    return (
+        let_in.mean(),
+        (named * right).mean(),
+        ((distances <= np.quantile(theirs, 0.01)) * right).mean(),
+    )
 
 
 def main():
@@ -55,7 +69,9 @@ def main():
     parser.add_argument("model")
     options = parser.parse_args()
     model = tercet.Embedder.load(options.model)
-    result = tercet.evaluate(options.omniglot / "images_evaluation", model, reading=tercet.Reading(identity_depth=2))
+    result = tercet.evaluate(
+        options.omniglot / "images_evaluation", model, reading=tercet.Reading(identity_depth=2)
+    )
     assert result.held_out
     with tempfile.TemporaryDirectory() as scratch:
         header("400 one-shot trials", "recall@1", "MAP@R")
@@ -63,7 +79,13 @@ def main():
         row(f"{trials:.2%}", f"{result.recall_at_1:.1%}", f"{result.map_at_r:.1%}")
         header("enrolled", "strangers accepted", "recognised", "recognised in hindsight")
         for size in (2, 5, 20, 100, 300):
-            row(size, *(f"{share:.1%}" for share in open_set(result.query_set.data, model, size, Path(scratch))))
+            row(
+                size,
+                *(
+                    f"{share:.1%}"
+                    for share in open_set(result.query_set.data, model, size, Path(scratch))
+                ),
+            )
 
 
 if __name__ == "__main__":

@@ -27,13 +27,17 @@ def identify(people, model, scratch):
             gallery = tercet.Gallery(Path(folder, "ten.db"), model)
             for person in people:
                 gallery.enroll(person.name, person / f"{photo}.pgm")
-            others = [path for person in people for path in person.iterdir() if path.stem != str(photo)]
+            others = [
+                path for person in people for path in person.iterdir() if path.stem != str(photo)
+            ]
             for path, match in zip(others, gallery.identify_each(others), strict=True):
                 nearest.append(match.candidates[0].identity == path.parent.name)
                 named.append(match.identity == path.parent.name)
             for person in people:  # each in turn is the stranger
                 gallery.remove(person.name)
-                strangers += [match.identity is not None for match in gallery.identify_each(person.iterdir())]
+                strangers += [
+                    match.identity is not None for match in gallery.identify_each(person.iterdir())
+                ]
                 gallery.enroll(person.name, person / f"{photo}.pgm")
     rates = [f"{np.mean(each):.1%}" for each in (nearest, named, strangers)]
     return rates if model.calibration else [rates[0], "", ""]
@@ -47,7 +51,11 @@ def main():
         for person in people[:30]:
             shutil.copytree(person, Path(scratch, "thirty", person.name))
         start = time.perf_counter()
-        subprocess.run([sys.executable, "-m", "tercet", "train", "thirty", "--out", "model"], cwd=scratch, check=True)
+        subprocess.run(
+            [sys.executable, "-m", "tercet", "train", "thirty", "--out", "model"],
+            cwd=scratch,
+            check=True,
+        )
         print(f"The command took {time.perf_counter() - start:.0f} s.")
         trained = tercet.Embedder.load(Path(scratch, "model"))
         header("model", "nearest is right", "named rightly", "strangers named")

@@ -26,8 +26,18 @@ def main():
         queries = unit_rows(count, count)
         found = [[int(each.identity) for each in three] for three in ours.search(queries, 3)]
         assert np.mean(found == theirs.search(queries, 3)[1]) > 0.999
-        times = race({"ours": lambda q=queries: list(ours.search(q, 3)), "theirs": lambda q=queries: theirs.search(q, 3)}, seconds=3)
-        row(f"{count:,}", *(figure(1e3 * each) for each in times.values()), f"{figure(times['theirs'] / times['ours'])}×")
+        times = race(
+            {
+                "ours": lambda q=queries: list(ours.search(q, 3)),
+                "theirs": lambda q=queries: theirs.search(q, 3),
+            },
+            seconds=3,
+        )
+        row(
+            f"{count:,}",
+            *(figure(1e3 * each) for each in times.values()),
+            f"{figure(times['theirs'] / times['ours'])}×",
+        )
 
 
 if __name__ == "__main__":

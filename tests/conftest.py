@@ -1,5 +1,8 @@
 import json
 import os
+import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +11,7 @@ from hypothesis import HealthCheck, settings
 import tercet
 from tercet.cli import main
 from tercet.data.symbols import draw_symbols
+from tercet.model.preprocessing import YUNET
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -51,7 +55,9 @@ def unseen(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def trained(symbols, tmp_path_factory):
-    return tercet.train(symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=20_000)
+    return tercet.train(
+        symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=20_000
+    )
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +96,30 @@ class Command:
 @pytest.fixture
 def run(capsys):
     return Command(capsys)
+
+
+def outside_file(name):
+    """A file that cannot be part of the project. CI has them all."""
+    path = Path(
+        os.environ.get("TERCET_TEST_DATA") or Path(__file__).parents[2] / "shared/data", name
+    )
+    if not path.is_file():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{name} is not in $TERCET_TEST_DATA"
+        )
+    return path
+
+
+@pytest.fixture
+def yunet(tmp_path, monkeypatch):
+    """A folder of published models that holds the face detector."""
+    (tmp_path / "published").mkdir()
+    monkeypatch.setenv("TERCET_MODELS", str(tmp_path / "published"))
+    return shutil.copyfile(outside_file(YUNET.name), tmp_path / "published" / YUNET.name)
+
+
+@pytest.fixture(scope="session")
+def orl(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("faces")
+    subprocess.run(["tar", "-xf", outside_file("orl.tar.xz"), "-C", folder], check=True)
+    return folder / "orl"

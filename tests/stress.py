@@ -38,7 +38,14 @@ class Job:
 
     def start(self, *words, **options):
         command = [sys.executable, "-m", "tercet", *map(str, words or self.words)]
-        return subprocess.Popen(command, cwd=self.root, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+        return subprocess.Popen(
+            command,
+            cwd=self.root,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            text=True,
+            **options,
+        )
 
     def run(self, *words, allowed=(0,)):
         process = self.start(*words)
@@ -68,16 +75,24 @@ class Job:
         self.reset()
         anywhere = chance.random() < 1 / 3
         process = self.start() if anywhere else self.until_it_writes()
-        time.sleep(chance.random() * self.seconds if anywhere else chance.random() ** 2 * self.writing)
+        time.sleep(
+            chance.random() * self.seconds if anywhere else chance.random() ** 2 * self.writing
+        )
         process.kill()
         process.communicate()
         return self.recover(acknowledged=process.returncode == 0)
 
     def starve(self, size):
         self.reset()
-        process = self.start(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)))
+        process = self.start(
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+        )
         errors = process.communicate()[1]
-        assert (process.returncode, "Cannot write" in errors, "Traceback" in errors) == (2, True, False), errors
+        assert (process.returncode, "Cannot write" in errors, "Traceback" in errors) == (
+            2,
+            True,
+            False,
+        ), errors
         self.recover(acknowledged=False)
 
     def recover(self, acknowledged):
@@ -103,7 +118,9 @@ class Enroll(Job):
     def state(self):
         with contextlib.closing(sqlite3.connect(self.work / "people.db")) as db:
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-            rows = db.execute("SELECT name, file, vector, picture FROM images LEFT JOIN pictures USING (id)").fetchall()
+            rows = db.execute(
+                "SELECT name, file, vector, picture FROM images LEFT JOIN pictures USING (id)"
+            ).fetchall()
         assert len(rows) == len(set(rows))
         return set(rows)
 
@@ -148,11 +165,20 @@ class Train(Job):
     def state(self):
         assert (self.work / "model-report.html").read_text().endswith("</html>")
         model = tercet.Embedder.load(self.work / "model")
-        return model.config.fingerprint, model.calibration, (self.work / "model/model.safetensors").read_bytes()
+        return (
+            model.config.fingerprint,
+            model.calibration,
+            (self.work / "model/model.safetensors").read_bytes(),
+        )
 
 
 # Each command's share of the kills, and a file size at which its writes fail.
-JOBS = {Enroll: (0.35, 3_000_000), Remove: (0.3, 8192), Embed: (0.27, 100_000), Train: (0.08, 1_000_000)}
+JOBS = {
+    Enroll: (0.35, 3_000_000),
+    Remove: (0.3, 8192),
+    Embed: (0.27, 100_000),
+    Train: (0.08, 1_000_000),
+}
 
 
 def stress(kind, kills, root):
@@ -168,4 +194,8 @@ if __name__ == "__main__":
     total = parser.parse_args().kills
     for kind, (share, _) in JOBS.items():
         with tempfile.TemporaryDirectory() as scratch:
-            print(kind.__name__, json.dumps(stress(kind, round(share * total), Path(scratch))), flush=True)
+            print(
+                kind.__name__,
+                json.dumps(stress(kind, round(share * total), Path(scratch))),
+                flush=True,
+            )

@@ -29,7 +29,9 @@ def test_a_pass_covers_every_image_in_batches_of_p_by_k(sizes, identities, image
 
 
 def test_even_data_are_seen_once_in_a_pass():
-    assert sorted(np.concatenate(list(tercet.PKSampler(np.arange(1280) // 20)))) == list(range(1280))
+    assert sorted(np.concatenate(list(tercet.PKSampler(np.arange(1280) // 20)))) == list(
+        range(1280)
+    )
 
 
 def test_the_seed_repeats_every_pass_and_passes_differ():

@@ -1,16 +1,18 @@
 from .data.reading import Reading as Reading
 from .errors import ArgumentError as ArgumentError
+from .errors import FaceError as FaceError
 from .errors import ImageError as ImageError
 from .errors import TercetError as TercetError
 from .evaluation.calibration import calibrate as calibrate
 from .evaluation.check import check as check
+from .evaluation.clustering import cluster as cluster
 from .evaluation.config import Measuring as Measuring
 from .evaluation.measure import Comparison as Comparison
 from .evaluation.measure import Evaluation as Evaluation
 from .evaluation.measure import compare as compare
 from .evaluation.measure import evaluate as evaluate
 from .gallery.gallery import Gallery as Gallery
-from .gallery.gallery import Match as Match
+from .gallery.matching import Match as Match
 from .losses.batch import TripletStats as TripletStats
 from .losses.batch import batch_contrastive_loss as batch_contrastive_loss
 from .losses.batch import batch_triplet_loss as batch_triplet_loss
@@ -22,13 +24,16 @@ from .losses.triplets import mine_triplets as mine_triplets
 from .metrics.problem import Vectors as Vectors
 from .metrics.retrieval import Retrieval as Retrieval
 from .metrics.retrieval import evaluate_embeddings as evaluate_embeddings
+from .model.config import Importing as Importing
 from .model.embedder import Embedder as Embedder
 from .model.embedder import Verdict as Verdict
+from .model.importing import import_onnx as import_onnx
+from .report.annotation import annotate as annotate
 from .report.page import write_report as write_report
+from .report.scores import write_scores as write_scores
 from .sampling import PKSampler as PKSampler
 from .training.config import TrainConfig as TrainConfig
 from .training.train import Trained as Trained
 from .training.train import train as train
 
 __version__: str
-from .report.scores import write_scores as write_scores

@@ -1,6 +1,7 @@
 """Errors that a user can mend. Each message names the thing, the cause and the way out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 
 class TercetError(Exception):
@@ -20,7 +21,26 @@ class ImageError(TercetError):
         self.reason = reason
 
     def __str__(self) -> str:
-        return f"Cannot read {self.path}: {self.reason}."
+        return f"Cannot use {self.path}: {self.reason}."
+
+
+class FaceError(ImageError):
+    """A photo has no face that is clearly its subject."""
+
+
+class NoFaceError(FaceError):
+    """A photo has no face at all."""
+
+
+@contextmanager
+def extra(name: str, purpose: str) -> Iterator[None]:
+    """Around imports that an optional extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise TercetError(
+            f"{purpose} needs {error.name}. In tercet's folder, run: pip install '.[{name}]'"
+        ) from error
 
 
 def require_choice(option: str, value: object, choices: Collection[str]) -> None:

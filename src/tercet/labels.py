@@ -44,3 +44,11 @@ def encode(*sequences: list[Any], name: str = "labels") -> tuple[list[Any], list
 def members(codes: Codes) -> tuple[Codes, Codes]:
     """The rows in order of label, and bounds: label i has order[bounds[i] : bounds[i + 1]]."""
     return codes.argsort(kind="stable"), np.concatenate([[0], np.bincount(codes).cumsum()])
+
+
+def some_of_each(codes: Codes, most: int) -> Codes:
+    """Up to `most` rows of each label, drawn at random but always alike, in order of label."""
+    shuffled = np.random.default_rng(0).permutation(len(codes))
+    order, bounds = members(codes[shuffled])
+    turns = np.arange(len(codes)) - np.repeat(bounds[:-1], np.diff(bounds))
+    return shuffled[order[turns < most]]

@@ -1,5 +1,6 @@
 """Writing results so that a crash leaves the whole old one or the whole new one."""
 
+import itertools
 import os
 import shutil
 import uuid
@@ -28,6 +29,12 @@ def require_writable(target: PathLike) -> None:
     folder = next(parent for parent in Path(target).resolve().parents if parent.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise TercetError(f"Cannot write {target}: {folder} is not a folder that you may write to.")
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """The path, and then its name with -2, -3 and so on, for when it is taken."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
 
 
 @contextmanager

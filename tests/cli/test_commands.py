@@ -10,15 +10,29 @@ def test_the_demo_goes_from_drawings_to_names(run, tmp_path, monkeypatch):
     monkeypatch.setattr("tercet.cli.demo.TRAINING", 40)
     (tmp_path / "tercet-demo").write_text("someone's file")
     printed = run("demo", "--minutes", 0.03).out
-    assert [line.split()[2] for line in printed.splitlines() if line.startswith("$ ")] == ["train", "evaluate", "enroll", "identify"]
-    assert all(row in printed for row in ("raw pixels", "before training", "after training", "stranger-1.png"))
+    assert [line.split()[2] for line in printed.splitlines() if line.startswith("$ ")] == [
+        "train",
+        "evaluate",
+        "enroll",
+        "identify",
+    ]
+    assert all(
+        row in printed
+        for row in ("raw pixels", "before training", "after training", "stranger-1.png")
+    )
     assert len(run.json("gallery", "list", "tercet-demo-2/gallery.db")["identities"]) == 20
 
 
 def test_train_prints_json_and_its_plan_apart(run, symbols, tmp_path):
-    printed = run("train", symbols, "--out", tmp_path / "m", "--preset", "glyphs", "--samples", 256, "--json")
+    printed = run(
+        "train", symbols, "--out", tmp_path / "m", "--preset", "glyphs", "--samples", 256, "--json"
+    )
     result = json.loads(printed.out)
-    assert (result["samples"], result["before"]["queries"], result["after"]["queries"]) == (256, 80, 80)
+    assert (result["samples"], result["before"]["queries"], result["after"]["queries"]) == (
+        256,
+        80,
+        80,
+    )
     assert result["seconds"] > 0
     assert "validation  17%  80 images of 10 identities" in printed.err
 
@@ -51,8 +65,14 @@ def test_check_counts_and_finds(run, few):
     shutil.copy(few / "symbol-200/01.png", few / "symbol-201/copy.png")
     result = run.json("check", few)
     assert (result["images"], result["identities"]) == (13, 3)
-    assert result["skipped"] == [{"path": str(few / "symbol-200/broken.jpg"), "reason": "the file is empty"}]
-    assert result["duplicates"] == result["conflicts"] == [[str(few / "symbol-200/01.png"), str(few / "symbol-201/copy.png")]]
+    assert result["skipped"] == [
+        {"path": str(few / "symbol-200/broken.jpg"), "reason": "the file is empty"}
+    ]
+    assert (
+        result["duplicates"]
+        == result["conflicts"]
+        == [[str(few / "symbol-200/01.png"), str(few / "symbol-201/copy.png")]]
+    )
     assert "under different labels (1)" in run("check", few).out
 
 
@@ -66,16 +86,25 @@ def test_embed_writes_arrays_that_evaluate_takes(run, model, few, tmp_path):
         assert arrays["embeddings"] == pytest.approx(model.embed(arrays["paths"]), abs=1e-5)
         assert arrays["labels"].tolist() == [f"symbol-{200 + i // 4}" for i in range(12)]
     assert "--overwrite" in run.error(*words)
-    assert run.json("evaluate", tmp_path / "v.npz")["map"] == run.json("evaluate", few, "--model", model.location)["map"]
+    assert (
+        run.json("evaluate", tmp_path / "v.npz")["map"]
+        == run.json("evaluate", few, "--model", model.location)["map"]
+    )
 
 
 def test_evaluate_says_when_it_is_not_held_out_and_writes_its_files(run, model, symbols, tmp_path):
     words = "evaluate", symbols, "--model", model.location
-    printed = run(*words, "--report", tmp_path / "r.html", "--table", tmp_path / "t.csv", "--k", 3).out
+    printed = run(
+        *words, "--report", tmp_path / "r.html", "--table", tmp_path / "t.csv", "--k", 3
+    ).out
     assert printed.startswith("This is not a held-out result")
     assert "This is not a held-out result" in (tmp_path / "r.html").read_text()
-    assert run.json("evaluate", tmp_path / "t.csv", "--model", model.location)["map"] == pytest.approx(run.json(*words)["map"])
-    assert run.json(*words, "--model", "pixels", "--report", tmp_path / "two.html")["differences"]["map"]["exceeds_noise"]
+    assert run.json("evaluate", tmp_path / "t.csv", "--model", model.location)[
+        "map"
+    ] == pytest.approx(run.json(*words)["map"])
+    assert run.json(*words, "--model", "pixels", "--report", tmp_path / "two.html")["differences"][
+        "map"
+    ]["exceeds_noise"]
     assert "--model" in run.error("evaluate", symbols)
 
 
@@ -84,21 +113,38 @@ def test_enrol_identify_and_manage(run, model, few, tmp_path):
     assert "--model" in run.error("enroll", gallery, first, "--name", "Ana")
     assert "There is no gallery" in run.error("identify", gallery, first, "--model", "pixels")
     assert not gallery.exists()
-    assert run.json("enroll", gallery, first, "--name", "[red]Ana", "--model", model.location)["enrolled"] == 1
+    assert (
+        run.json("enroll", gallery, first, "--name", "[red]Ana", "--model", model.location)[
+            "enrolled"
+        ]
+        == 1
+    )
     assert run.json("enroll", gallery, few / "symbol-201", "--name", "Ben")["enrolled"] == 4
 
     rows = run.json("identify", gallery, first, tmp_path / "gone.jpg", few / "symbol-202")
-    assert [row.get("identity", "error") for row in rows] == ["[red]Ana", "error", None, None, None, None]
+    assert [row.get("identity", "error") for row in rows] == [
+        "[red]Ana",
+        "error",
+        None,
+        None,
+        None,
+        None,
+    ]
     assert {"path", "box", "distance", "threshold", "candidates"} <= rows[0].keys()
     assert rows[1] == {"path": str(tmp_path / "gone.jpg"), "error": "no such file or directory"}
-    assert [line.split()[1] for line in run("identify", gallery, first, few / "symbol-202/01.png").out.splitlines()[1:]] == ["[red]Ana", "unknown"]
+    assert [
+        line.split()[1]
+        for line in run("identify", gallery, first, few / "symbol-202/01.png").out.splitlines()[1:]
+    ] == ["[red]Ana", "unknown"]
     assert "gone.jpg" in run.error("identify", gallery, tmp_path / "gone.jpg")
     assert "between 0 and 1" in run.error("identify", gallery, second, "--false-accepts", 5)
 
     run("gallery", "rename", gallery, "[red]Ana", "Ana")
     image = run.json("gallery", "list", gallery, "Ben")["images"][0]["id"]
     run("gallery", "remove", gallery, "Ben", "--image", image)
-    assert run.json("gallery", "list", gallery) == {"identities": [{"name": "Ana", "images": 1}, {"name": "Ben", "images": 3}]}
+    assert run.json("gallery", "list", gallery) == {
+        "identities": [{"name": "Ana", "images": 1}, {"name": "Ben", "images": 3}]
+    }
     assert "gallery rebuild" in run.error("enroll", gallery, few, "--model", "pixels")
     assert run.json("gallery", "rebuild", gallery, "--model", "pixels")["images"] == 4
 

@@ -30,7 +30,9 @@ for mining in range(6):
 def test_every_rule_compiles_for_an_h100():
     pytest.importorskip("triton")
     environment = {**os.environ, "TRITON_INTERPRET": "0"}
-    sizes = subprocess.check_output([sys.executable, "-c", COMPILE], env=environment, text=True).split()
+    sizes = subprocess.check_output(
+        [sys.executable, "-c", COMPILE], env=environment, text=True
+    ).split()
     assert len(sizes) == 6
     assert all(int(size) > 1000 for size in sizes)
 
@@ -38,7 +40,12 @@ def test_every_rule_compiles_for_an_h100():
 @pytest.mark.parametrize("mining", range(6))
 def test_a_step_never_reads_a_value_on_the_host(mining):
     """A tensor on the meta device has no values, so any wait for one would raise."""
-    rows, labels = torch.empty(50, 8, device="meta"), torch.empty(50, dtype=torch.long, device="meta")
+    rows, labels = (
+        torch.empty(50, 8, device="meta"),
+        torch.empty(50, dtype=torch.long, device="meta"),
+    )
     batch = tiled.Batch(rows, labels, None, rows, labels, None)
-    totals, gradient, _ = tiled.sweep(batch, Rule(mining, 0.2, False, False, True, True), tiled.weigh, 1000)
+    totals, gradient, _ = tiled.sweep(
+        batch, Rule(mining, 0.2, False, False, True, True), tiled.weigh, 1000
+    )
     assert (totals.shape, gradient.shape) == ((rules.TOTALS,), rows.shape)

@@ -10,11 +10,14 @@ from PIL import Image, ImageCms
 
 import tercet
 from tercet.data import images
-from tercet.data.preprocessing import Preprocessing
+from tercet.model.preprocessing import Preprocessing
 
 CROP = Preprocessing(24, 32)
 # Steps of grey on white, in a layout that every flip and turn changes.
-GREY = np.kron(np.array([[30, 30, 30, 255], [120, 255, 255, 255], [200, 70, 255, 255]], np.uint8), np.ones((40, 40), np.uint8))
+GREY = np.kron(
+    np.array([[30, 30, 30, 255], [120, 255, 255, 255], [200, 70, 255, 255]], np.uint8),
+    np.ones((40, 40), np.uint8),
+)
 RGB = np.dstack([GREY] * 3)
 HIDDEN_BLACK, ALPHA = np.where(GREY == 255, 0, GREY), np.where(GREY == 255, 0, 255).astype(np.uint8)
 # How a camera stores the picture for each EXIF orientation.
@@ -30,7 +33,9 @@ def assert_is_the_picture(source):
 
 def saved(array, format, **options):
     file = io.BytesIO()
-    (Image.fromarray(array) if isinstance(array, np.ndarray) else array).save(file, format, **options)
+    (Image.fromarray(array) if isinstance(array, np.ndarray) else array).save(
+        file, format, **options
+    )
     return file.getvalue()
 
 
@@ -41,9 +46,15 @@ def heic():
 
 def png_header(width, height):
     def chunk(content):
-        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
 
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)) + chunk(b"IDAT")
+    return (
+        b"\x89PNG\r\n\x1a\n"
+        + chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+        + chunk(b"IDAT")
+    )
 
 
 @pytest.mark.parametrize("orientation", STORED)
@@ -60,7 +71,10 @@ def test_a_turned_photo_comes_upright(orientation, format):
 @pytest.mark.parametrize(
     "content",
     [
-        *(saved(RGB, format) for format in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")),
+        *(
+            saved(RGB, format)
+            for format in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF", "PPM", "JPEG2000")
+        ),
         *(saved(GREY.astype(np.uint16) * 257, format) for format in ("PNG", "TIFF", "PPM")),
         saved((GREY / 255).astype(np.float32), "TIFF"),
         saved(np.dstack([HIDDEN_BLACK, ALPHA]), "PNG"),
@@ -127,7 +141,9 @@ def test_what_is_broken_or_ambiguous_is_refused_with_the_cause(source, reason):
 
 def test_a_200_megapixel_photo_is_read_and_pillows_own_limit_is_left_alone():
     limit = Image.MAX_IMAGE_PIXELS
-    assert_is_the_picture(saved(Image.fromarray(GREY).resize((16320, 12240), Image.Resampling.NEAREST), "JPEG"))
+    assert_is_the_picture(
+        saved(Image.fromarray(GREY).resize((16320, 12240), Image.Resampling.NEAREST), "JPEG")
+    )
     assert limit == Image.MAX_IMAGE_PIXELS
 
 

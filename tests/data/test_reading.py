@@ -23,36 +23,63 @@ def make(root, *names):
 
 
 def listing(data, root):
-    return [(Path(path).relative_to(root).as_posix(), label) for path, label in zip(data.paths, data.labels, strict=True)]
+    return [
+        (Path(path).relative_to(root).as_posix(), label)
+        for path, label in zip(data.paths, data.labels, strict=True)
+    ]
 
 
 def test_clutter_is_ignored_and_stray_images_are_named(tmp_path):
     make(tmp_path, "Ana B/1.JPG", "Ana B/no_ending", "李/1.png", "cover.png")
-    make(tmp_path, "Ana B/._1.jpg", "__MACOSX/Ana B/1.jpg", "Ana B/.ipynb_checkpoints/1.png", "李/Thumbs.db")
+    make(
+        tmp_path,
+        "Ana B/._1.jpg",
+        "__MACOSX/Ana B/1.jpg",
+        "Ana B/.ipynb_checkpoints/1.png",
+        "李/Thumbs.db",
+    )
     for name in (".DS_Store", "README.txt", "Ana B/1.xmp"):
         (tmp_path / name).write_text("not a picture")
     data = read_data(tmp_path)
-    assert listing(data, tmp_path) == [("Ana B/1.JPG", "Ana B"), ("Ana B/no_ending", "Ana B"), ("李/1.png", "李")]
+    assert listing(data, tmp_path) == [
+        ("Ana B/1.JPG", "Ana B"),
+        ("Ana B/no_ending", "Ana B"),
+        ("李/1.png", "李"),
+    ]
     assert [Path(each.path).name for each in data.skipped] == ["cover.png"]
 
 
 def test_composed_and_decomposed_names_are_one_identity(tmp_path):
-    assert set(read_data(make(tmp_path, f"{COMPOSED}/1.png", f"{DECOMPOSED}/2.png")).labels) == {COMPOSED}
+    assert set(read_data(make(tmp_path, f"{COMPOSED}/1.png", f"{DECOMPOSED}/2.png")).labels) == {
+        COMPOSED
+    }
 
 
 def test_links_are_followed_but_not_round_a_loop(tmp_path):
     root = make(tmp_path, "data/Ana/1.png", "elsewhere/2.png") / "data"
-    for link, target in {"Ben": "../elsewhere", "Ana/up": "..", "Ana/above": "../..", "Ana/self": "self"}.items():
+    for link, target in {
+        "Ben": "../elsewhere",
+        "Ana/up": "..",
+        "Ana/above": "../..",
+        "Ana/self": "self",
+    }.items():
         (root / link).symlink_to(target)
     assert listing(read_data(root), root) == [("Ana/1.png", "Ana"), ("Ben/2.png", "Ben")]
 
 
 def test_nested_folders_show_both_readings(tmp_path):
     make(tmp_path, "Greek/alpha/1.png", "Greek/beta/1.png", "Latin/alpha/1.png")
-    with pytest.raises(TercetError, match=r"depth 1: 2 identities, such as Greek\n.*depth 2: 3 identities, such as Greek/alpha"):
+    with pytest.raises(
+        TercetError,
+        match=r"depth 1: 2 identities, such as Greek\n.*depth 2: 3 identities, such as Greek/alpha",
+    ):
         read_data(tmp_path)
     assert read_data(tmp_path, Reading(identity_depth=1)).labels == ["Greek", "Greek", "Latin"]
-    assert read_data(tmp_path, Reading(identity_depth=2)).labels == ["Greek/alpha", "Greek/beta", "Latin/alpha"]
+    assert read_data(tmp_path, Reading(identity_depth=2)).labels == [
+        "Greek/alpha",
+        "Greek/beta",
+        "Latin/alpha",
+    ]
     with pytest.raises(TercetError, match="3 folders deep"):
         read_data(tmp_path, Reading(identity_depth=3))
 
@@ -70,13 +97,30 @@ def test_a_person_named_val_is_no_split(tmp_path):
 
 def test_a_flat_folder_names_identities_by_file(tmp_path):
     make(tmp_path, "Ana.jpg", "J. Smith.png", "Sam.png", "Imogen 2.png", "10442.png")
-    assert read_data(tmp_path, flat="names").labels == ["10442", "Ana", "Imogen 2", "J. Smith", "Sam"]
+    assert read_data(tmp_path, flat="names").labels == [
+        "10442",
+        "Ana",
+        "Imogen 2",
+        "J. Smith",
+        "Sam",
+    ]
     with pytest.raises(TercetError, match="tercet enroll"):
         read_data(tmp_path)
 
 
 @pytest.mark.parametrize(
-    "name", ["IMG_0001", "img-12", "DSC00042", "_DSC0042", "PXL_20240101_101010", "20240101_101010", "Screenshot 2024-01-01", "P1010001", "IMG_E0001"]
+    "name",
+    [
+        "IMG_0001",
+        "img-12",
+        "DSC00042",
+        "_DSC0042",
+        "PXL_20240101_101010",
+        "20240101_101010",
+        "Screenshot 2024-01-01",
+        "P1010001",
+        "IMG_E0001",
+    ],
 )
 def test_camera_names_are_not_identities(tmp_path, name):
     with pytest.raises(TercetError, match="--name"):
@@ -156,7 +200,10 @@ def test_written_tables_hold_no_formula_and_read_back_unchanged(tmp_path, label)
     assert listing(read_data(tmp_path / "t.csv"), tmp_path) == [("=1.png", label)]
 
 
-@pytest.mark.parametrize(("total", "lost", "stops"), [(100, 20, False), (100, 21, True), (8, 5, False), (8, 6, True), (2, 2, True)])
+@pytest.mark.parametrize(
+    ("total", "lost", "stops"),
+    [(100, 20, False), (100, 21, True), (8, 5, False), (8, 6, True), (2, 2, True)],
+)
 def test_many_skipped_images_stop_the_job(total, lost, stops):
     data = Dataset("photos", [f"{i}.jpg" for i in range(total)], ["Ana"] * total)
     unreadable = {i: Skipped(data.paths[i], "it is empty") for i in range(lost)}

@@ -9,7 +9,13 @@ from tercet.data.splits import TEST, TRAIN, VALIDATION, drop_copies, find_copies
 
 
 def dataset(labels, groups=None, parts=None):
-    return Dataset("data", [f"{i}.png" for i in range(len(labels))], [str(each) for each in labels], groups, parts)
+    return Dataset(
+        "data",
+        [f"{i}.png" for i in range(len(labels))],
+        [str(each) for each in labels],
+        groups,
+        parts,
+    )
 
 
 def in_parts(values, split):
@@ -29,7 +35,9 @@ def test_no_identity_is_on_two_sides(sizes, singles, seed):
 @pytest.mark.parametrize(("identities", "held_out"), [(30, 5), (964, 78), (10_000, 250)])
 def test_the_held_out_share_falls_as_the_data_grow(identities, held_out):
     data = dataset(np.arange(2 * identities) // 2)
-    assert [len(names) for names in in_parts(data.labels, split_data(data, None, None, 0))[1:]] == [held_out] * 2
+    assert [len(names) for names in in_parts(data.labels, split_data(data, None, None, 0))[1:]] == [
+        held_out
+    ] * 2
 
 
 @given(st.integers(0, 99))
@@ -56,13 +64,19 @@ def test_a_users_split_is_honoured_and_completed(closed):
 
 
 def test_copies_never_straddle_a_split_or_serve_as_negatives():
-    data = dataset(["Ana", "Ana", "Ana", "Ben", "Cy"], parts=["test", "train", "train", "train", "test"])
+    data = dataset(
+        ["Ana", "Ana", "Ana", "Ben", "Cy"], parts=["test", "train", "train", "train", "test"]
+    )
     assert drop_copies(data, find_copies([7, 7, 8, 9, 9])).tolist() == [1, 2]
 
 
 @pytest.mark.parametrize(
     ("labels", "message"),
-    [([0] * 9, "only one identity"), (range(9), "each of its 9 identities has one image(.|\n)*tercet enroll"), ([0, 0, 1, 1], "no triplet")],
+    [
+        ([0] * 9, "only one identity"),
+        (range(9), "each of its 9 identities has one image(.|\n)*tercet enroll"),
+        ([0, 0, 1, 1], "no triplet"),
+    ],
 )
 def test_data_without_triplets_are_refused(labels, message):
     with pytest.raises(TercetError, match=message):

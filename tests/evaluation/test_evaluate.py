@@ -13,19 +13,31 @@ def test_images_and_their_vectors_score_alike(model, unseen, tmp_path):
     found = model.embed_data(unseen)
     np.savez(tmp_path / "other.npz", embeddings=3 * found.embeddings, labels=found.data.labels)
     direct, stored = tercet.evaluate(unseen, model), tercet.evaluate(tmp_path / "other.npz")
-    assert direct.map == pytest.approx(stored.map) == tercet.evaluate_embeddings(found.embeddings, found.data.labels).map
+    assert (
+        direct.map
+        == pytest.approx(stored.map)
+        == tercet.evaluate_embeddings(found.embeddings, found.data.labels).map
+    )
     assert (direct.held_out, stored.held_out) == (True, None)
     assert direct.thresholds_from == "the model's calibration"
     assert "set aside" in stored.thresholds_from
 
 
-def test_training_images_are_noticed_under_any_name_and_as_vectors(trained, model, symbols, tmp_path):
+def test_training_images_are_noticed_under_any_name_and_as_vectors(
+    trained, model, symbols, tmp_path
+):
     for i, path in enumerate(sorted(symbols.glob("*/*"))):
         (tmp_path / f"renamed/{i // 8}").mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / f"renamed/{i // 8}/{i}.jpg")
     model.embed_data(symbols).save(tmp_path / "own.npz")
-    for result in (tercet.evaluate(tmp_path / "renamed", model), tercet.evaluate(tmp_path / "own.npz")):
-        assert (result.held_out, result.seen_in_training) == (False, trained.split["train"]["images"])
+    for result in (
+        tercet.evaluate(tmp_path / "renamed", model),
+        tercet.evaluate(tmp_path / "own.npz"),
+    ):
+        assert (result.held_out, result.seen_in_training) == (
+            False,
+            trained.split["train"]["images"],
+        )
         assert result.verification.at_threshold is None
 
 
@@ -39,7 +51,10 @@ def test_a_copy_is_no_match(few):
 
 
 def test_of_split_data_only_the_test_part_is_queried(few, tmp_path):
-    rows = [f"{path},{path.parent.name},{'test' if path.stem == '01' else 'train'}" for path in few.glob("*/*")]
+    rows = [
+        f"{path},{path.parent.name},{'test' if path.stem == '01' else 'train'}"
+        for path in few.glob("*/*")
+    ]
     (tmp_path / "t.csv").write_text("\n".join(["path,label,split", *rows]))
     result = tercet.evaluate(tmp_path / "t.csv", "pixels")
     assert (result.queries, len(result.gallery_set.data)) == (3, 9)
@@ -48,15 +63,24 @@ def test_of_split_data_only_the_test_part_is_queried(few, tmp_path):
 def test_two_models_are_compared_on_the_same_queries(model, unseen):
     gain = tercet.compare(unseen, "pixels", model).differences["map"]
     assert gain.exceeds_noise
-    assert gain.value == pytest.approx(tercet.evaluate(unseen, model).map - tercet.evaluate(unseen, "pixels").map)
+    assert gain.value == pytest.approx(
+        tercet.evaluate(unseen, model).map - tercet.evaluate(unseen, "pixels").map
+    )
     assert not tercet.compare(unseen, model, model).differences["map"].exceeds_noise
 
 
 def test_one_shot_accuracy_is_chance_for_noise_and_nil_for_collapse():
     labels = np.arange(2000) // 10
-    noise = one_shot(Problem(Vectors(np.random.default_rng(0).normal(size=(2000, 16)), labels), None, True))
-    assert {each.ways: each.accuracy for each in noise} == pytest.approx({5: 1 / 5, 20: 1 / 20}, abs=0.015)
-    assert [each.accuracy for each in one_shot(Problem(Vectors(np.ones((2000, 16)), labels), None, True))] == [0, 0]
+    noise = one_shot(
+        Problem(Vectors(np.random.default_rng(0).normal(size=(2000, 16)), labels), None, True)
+    )
+    assert {each.ways: each.accuracy for each in noise} == pytest.approx(
+        {5: 1 / 5, 20: 1 / 20}, abs=0.015
+    )
+    assert [
+        each.accuracy
+        for each in one_shot(Problem(Vectors(np.ones((2000, 16)), labels), None, True))
+    ] == [0, 0]
 
 
 @pytest.fixture
@@ -64,11 +88,20 @@ def on_a_line(tmp_path):
     """Two folds of pairs. The first fold's best threshold is 26, and the second's is 6.5."""
     points = {"A": [0, 4], "B": [10, 11], "C": [100, 102], "D": [105, 106]}
     paths = [f"{name}/{name}_{i:04}.jpg" for name in points for i in (1, 2)]
-    np.savez(tmp_path / "v.npz", embeddings=np.reshape(list(points.values()), (8, 1)), labels=[path[0] for path in paths], paths=paths)
+    np.savez(
+        tmp_path / "v.npz",
+        embeddings=np.reshape(list(points.values()), (8, 1)),
+        labels=[path[0] for path in paths],
+        paths=paths,
+    )
 
     def score(text):
         (tmp_path / "pairs.txt").write_text(text)
-        return tercet.evaluate(tmp_path / "v.npz", pairs=tmp_path / "pairs.txt", measuring=tercet.Measuring(normalize=False))
+        return tercet.evaluate(
+            tmp_path / "v.npz",
+            pairs=tmp_path / "pairs.txt",
+            measuring=tercet.Measuring(normalize=False),
+        )
 
     return score
 
@@ -76,7 +109,15 @@ def on_a_line(tmp_path):
 PAIRS = "2\t1\nA\t1\t2\nA\t2\tB\t1\nC\t1\t2\nC\t2\tD\t1\n"
 
 
-@pytest.mark.parametrize("text", [PAIRS, PAIRS.replace("\t", "  "), "\ufeff" + PAIRS.replace("\n", "\r\n\r\n"), PAIRS.replace("\t", ",")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        PAIRS,
+        PAIRS.replace("\t", "  "),
+        "\ufeff" + PAIRS.replace("\n", "\r\n\r\n"),
+        PAIRS.replace("\t", ","),
+    ],
+)
 def test_each_fold_is_scored_with_the_others_threshold(on_a_line, text):
     result = on_a_line(text)
     assert (result.accuracy, result.pairs.fold_thresholds) == (0.5, [6.5, 26])
@@ -106,7 +147,10 @@ def test_no_pair_is_dropped_for_an_unreadable_image(few, tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"x": np.ones((4, 2)), "y": np.ones(4)}, "needs the arrays embeddings and labels, but has: x, y"),
+        (
+            {"x": np.ones((4, 2)), "y": np.ones(4)},
+            "needs the arrays embeddings and labels, but has: x, y",
+        ),
         ({"embeddings": np.ones((4, 2)), "labels": [1, 1, 2]}, "3 labels in .*v.npz for 4 rows"),
         ({"embeddings": [[1, 0], [np.nan, 0]], "labels": [1, 1]}, "Row 1 of .*NaN"),
     ],

@@ -33,7 +33,9 @@ def test_one_image_each_recognises_most_and_turns_strangers_away(path, model, un
             gallery.enroll(folder.name, folder / "01.png")
     gallery = Gallery(path)
     own = [gallery.identify(folder / "02.png").identity == folder.name for folder in folders[:10]]
-    strangers = list(gallery.identify_each(image for folder in folders[10:] for image in folder.iterdir()))
+    strangers = list(
+        gallery.identify_each(image for folder in folders[10:] for image in folder.iterdir())
+    )
     assert sum(own) >= 4
     assert np.mean([match.identity is not None for match in strangers]) <= 0.03
     (match,) = gallery.identify_all(folders[0] / "01.png")

@@ -6,14 +6,20 @@ from hypothesis import strategies as st
 from tercet.gallery.index import Index
 
 
-@given(count=st.sampled_from([1, 3, 128, 129, 5000]), each=st.sampled_from([1, 7, 2000]), seed=st.integers(0, 99))
+@given(
+    count=st.sampled_from([1, 3, 128, 129, 5000]),
+    each=st.sampled_from([1, 7, 2000]),
+    seed=st.integers(0, 99),
+)
 def test_search_equals_brute_force(count, each, seed):
     random = np.random.default_rng(seed)
     owners = np.arange(count) // each
     vectors = random.normal(size=(count, 6))[owners] + 0.3 * random.normal(size=(count, 6))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     queries = vectors[random.integers(count, size=5)]
-    for query, found in zip(queries, Index(owners.astype(str).tolist(), vectors).search(queries, 3), strict=True):
+    for query, found in zip(
+        queries, Index(owners.astype(str).tolist(), vectors).search(queries, 3), strict=True
+    ):
         nearest = np.full(owners[-1] + 1, np.inf)
         np.minimum.at(nearest, owners, np.square(vectors.astype(float) - query).sum(1))
         assert [int(one.identity) for one in found] == nearest.argsort()[:3].tolist()

@@ -23,7 +23,9 @@ def points(*rows):
     ],
 )
 def test_worked_values(positive, negative, loss):
-    assert tercet.triplet_loss(*points((0, 0), positive, negative)).item() == pytest.approx(loss, abs=1e-6)
+    assert tercet.triplet_loss(*points((0, 0), positive, negative)).item() == pytest.approx(
+        loss, abs=1e-6
+    )
 
 
 def test_an_active_triplet_has_the_textbook_gradients():
@@ -62,7 +64,9 @@ def test_worked_contrastive_values(same, loss):
     assert tercet.contrastive_loss(*points((0, 0), (1, 0)), same) == loss
 
 
-@pytest.mark.parametrize(("reduction", "loss"), [("mean", 1.6), ("sum", 3.2), ("active", 3.2), ("none", [0, 3.2])])
+@pytest.mark.parametrize(
+    ("reduction", "loss"), [("mean", 1.6), ("sum", 3.2), ("active", 3.2), ("none", [0, 3.2])]
+)
 def test_reductions(reduction, loss):
     rows = torch.zeros(2, 2), torch.tensor([[1.0, 0], [2, 0]]), torch.tensor([[2.0, 0], [0, 1]])
     assert tercet.triplet_loss(*rows, reduction=reduction).tolist() == pytest.approx(loss)

@@ -16,7 +16,9 @@ from tercet.counting import cpu, threads
 
 
 def batch(count=32, size=8):
-    return torch.randn(count, size, generator=torch.Generator().manual_seed(0)), torch.arange(count) // 4
+    return torch.randn(count, size, generator=torch.Generator().manual_seed(0)), torch.arange(
+        count
+    ) // 4
 
 
 @pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
@@ -27,7 +29,9 @@ def test_a_compiled_step_has_no_graph_break(device, compiler):
     def step(inputs, labels):
         rows = network(inputs)
         loss, stats = loss_of(rows, labels, return_stats=True)
-        loss = loss + tercet.batch_contrastive_loss(rows[:8], labels[:8], references=rows[8:], reference_labels=labels[8:] % 2)
+        loss = loss + tercet.batch_contrastive_loss(
+            rows[:8], labels[:8], references=rows[8:], reference_labels=labels[8:] % 2
+        )
         return loss + tercet.triplet_loss(*rows[:9].chunk(3)), stats.hard
 
     def outcome(step, count):
@@ -51,7 +55,9 @@ def test_a_loop_with_loader_workers_and_autocast_learns():
     for _ in range(10):
         for x, y in loader:
             with torch.autocast("cpu", torch.bfloat16):
-                losses.append(tercet.batch_triplet_loss(network(x), y, reduction="mean", normalize=True))
+                losses.append(
+                    tercet.batch_triplet_loss(network(x), y, reduction="mean", normalize=True)
+                )
             optimizer.zero_grad()
             losses[-1].backward()
             optimizer.step()
@@ -63,7 +69,9 @@ def test_a_new_batch_size_or_rule_compiles_nothing():
     compiled = len(cpu._sweep_share.signatures), len(cpu._lay_out.signatures)
     for count, size, mining in [(1, 1, "hard"), (77, 130, "random"), (640, 64, "semihard")]:
         rows, labels = batch(count, size)
-        tercet.batch_triplet_loss(rows.requires_grad_(), labels.int(), 1, mining, squared=False, ids=labels)
+        tercet.batch_triplet_loss(
+            rows.requires_grad_(), labels.int(), 1, mining, squared=False, ids=labels
+        )
     assert (len(cpu._sweep_share.signatures), len(cpu._lay_out.signatures)) == compiled
 
 
@@ -78,8 +86,14 @@ def test_callers_on_several_threads_and_either_pool_agree(monkeypatch):
 
 
 def test_kernels_run_where_nothing_can_be_cached_and_load_where_it_can(tmp_path):
-    shutil.copytree(Path(tercet.__file__).parent, tmp_path / "tercet", ignore=shutil.ignore_patterns("__pycache__"))
-    (tmp_path / "tercet/counting/__pycache__").touch()  # a file in the folder's place stops even root
+    shutil.copytree(
+        Path(tercet.__file__).parent,
+        tmp_path / "tercet",
+        ignore=shutil.ignore_patterns("__pycache__"),
+    )
+    (
+        tmp_path / "tercet/counting/__pycache__"
+    ).touch()  # a file in the folder's place stops even root
     script = (
         "import numpy; from tercet.counting import scans;"
         "print(scans.nearest(numpy.array([3.0, 2.0])), len(scans.nearest.stats.cache_hits), scans.__file__)"
@@ -88,7 +102,9 @@ def test_kernels_run_where_nothing_can_be_cached_and_load_where_it_can(tmp_path)
     def run_with_home(home):
         environment = {**os.environ, "HOME": str(home), "XDG_CACHE_HOME": str(home)}
         environment.pop("NUMBA_CACHE_DIR", None)
-        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+        return subprocess.check_output(
+            [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
+        )
 
     assert run_with_home(os.devnull).startswith(f"2.0 0 {tmp_path}")
     assert [run_with_home(tmp_path / "home")[:5] for _ in range(2)] == ["2.0 0", "2.0 1"]

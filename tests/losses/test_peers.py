@@ -16,7 +16,9 @@ def assert_same(ours, theirs):
     generator = torch.Generator().manual_seed(0)
     rows = torch.randn(48, 6, generator=generator, dtype=torch.float64).requires_grad_()
     labels = torch.arange(48) % 9
-    found = [(loss := each(rows, labels), *torch.autograd.grad(loss, rows)) for each in (ours, theirs)]
+    found = [
+        (loss := each(rows, labels), *torch.autograd.grad(loss, rows)) for each in (ours, theirs)
+    ]
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-5, check_dtype=False)
 
 
@@ -29,18 +31,28 @@ def mined(loss, miner):
     [
         (tercet.TripletLoss(0.05, **UNIT), losses.TripletMarginLoss()),
         (tercet.TripletLoss(), losses.TripletMarginLoss(0.2, distance=SQUARED)),
-        (tercet.TripletLoss(0.2, reduction="mean", **UNIT), losses.TripletMarginLoss(0.2, reducer=reducers.MeanReducer())),
-        (tercet.TripletLoss(0.2, "hard", **UNIT), mined(losses.TripletMarginLoss(0.2), miners.BatchHardMiner())),
+        (
+            tercet.TripletLoss(0.2, reduction="mean", **UNIT),
+            losses.TripletMarginLoss(0.2, reducer=reducers.MeanReducer()),
+        ),
+        (
+            tercet.TripletLoss(0.2, "hard", **UNIT),
+            mined(losses.TripletMarginLoss(0.2), miners.BatchHardMiner()),
+        ),
         (
             tercet.TripletLoss(0.2, "semihard", **UNIT),
             mined(losses.TripletMarginLoss(0.2), miners.TripletMarginMiner(0.2, "semihard")),
         ),
         (
-            lambda rows, labels: tercet.batch_triplet_loss(rows, labels, 2 * 0.1, normalize=True) / 2,
+            lambda rows, labels: (
+                tercet.batch_triplet_loss(rows, labels, 2 * 0.1, normalize=True) / 2
+            ),
             losses.TripletMarginLoss(0.1, distance=distances.CosineSimilarity()),
         ),
         (
-            lambda z, y: tercet.TripletLoss(0.05, **UNIT)(z[:9], y[:9], references=z[9:], reference_labels=y[9:]),
+            lambda z, y: tercet.TripletLoss(0.05, **UNIT)(
+                z[:9], y[:9], references=z[9:], reference_labels=y[9:]
+            ),
             lambda z, y: losses.TripletMarginLoss()(z[:9], y[:9], ref_emb=z[9:], ref_labels=y[9:]),
         ),
     ],
@@ -54,12 +66,20 @@ def test_pytorch_metric_learning(ours, theirs):
     [
         (tercet.TripletLoss(5, **PLAIN), sentence.BatchAllTripletLoss),
         (tercet.TripletLoss(5, "hard", "mean", **PLAIN), sentence.BatchHardTripletLoss),
-        (tercet.TripletLoss("soft", "hard", "mean", **PLAIN), sentence.BatchHardSoftMarginTripletLoss),
-        (tercet.TripletLoss(5, "nearest-farther", "mean", **PLAIN), sentence.BatchSemiHardTripletLoss),
+        (
+            tercet.TripletLoss("soft", "hard", "mean", **PLAIN),
+            sentence.BatchHardSoftMarginTripletLoss,
+        ),
+        (
+            tercet.TripletLoss(5, "nearest-farther", "mean", **PLAIN),
+            sentence.BatchSemiHardTripletLoss,
+        ),
     ],
 )
 def test_sentence_transformers(ours, theirs):
-    assert_same(ours, lambda rows, labels: theirs(None).compute_loss_from_embeddings([rows], labels))
+    assert_same(
+        ours, lambda rows, labels: theirs(None).compute_loss_from_embeddings([rows], labels)
+    )
 
 
 def test_explicit_triplets():
@@ -69,5 +89,7 @@ def test_explicit_triplets():
     )
     assert_same(
         lambda rows, _: tercet.triplet_loss(*rows.chunk(3), margin=5, **PLAIN),
-        lambda rows, _: sentence.TripletLoss(None).compute_loss_from_embeddings(rows.chunk(3), None),
+        lambda rows, _: sentence.TripletLoss(None).compute_loss_from_embeddings(
+            rows.chunk(3), None
+        ),
     )

@@ -12,9 +12,14 @@ TRIALS = 600
 def simulate(random, identities, size):
     """Two models' scores on new identities, of which some are noisier and some have more images."""
     labels = np.repeat(np.arange(identities), random.integers(3, 9, identities))
-    centres, noise = random.normal(size=(identities, size)), random.uniform(0.5, 1.5, (identities, 1))
+    centres, noise = (
+        random.normal(size=(identities, size)),
+        random.uniform(0.5, 1.5, (identities, 1)),
+    )
     rows = centres[labels] + size**0.5 / 6 * noise[labels] * random.normal(size=(len(labels), size))
-    return [tercet.evaluate_embeddings(each, labels, k=1) for each in (rows, rows[:, : size * 3 // 4])]
+    return [
+        tercet.evaluate_embeddings(each, labels, k=1) for each in (rows, rows[:, : size * 3 // 4])
+    ]
 
 
 @pytest.mark.parametrize(("identities", "size"), [(20, 16), (60, 8), (100, 32)])

@@ -22,11 +22,15 @@ def test_the_roc_equals_scikit_learns(counted_on, grid, separate):
 
     sides = [slice(300), slice(300, None)] if separate else [slice(None)]
     vectors = [Vectors(rows[side], labels[side], groups[side]) for side in sides]
-    result = verify_all_pairs(Problem(vectors[0], vectors[1] if separate else None, False, counted_on), threshold=7.0)
+    result = verify_all_pairs(
+        Problem(vectors[0], vectors[1] if separate else None, False, counted_on), threshold=7.0
+    )
 
     assert (result.genuine_pairs, result.impostor_pairs) == (same.sum(), (~same).sum())
     for rate, found in result.tar_at_far.items():
-        assert found == (pytest.approx(tar[far <= rate].max()) if rate * (~same).sum() >= 3 else None)
+        assert found == (
+            pytest.approx(tar[far <= rate].max()) if rate * (~same).sum() >= 3 else None
+        )
     assert result.tar_at_far[1e-4] is not None
     assert result.equal_error_rate == pytest.approx(np.interp(1, far + tar, far), abs=1e-5)
     assert result.at_threshold.tar == pytest.approx((distances[same] <= 7).mean())

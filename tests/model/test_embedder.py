@@ -23,7 +23,9 @@ def folder(model, tmp_path):
 
 def test_a_path_an_image_and_an_array_give_one_unit_vector(model, few):
     path = few / "symbol-200/01.png"
-    rows = model.embed([path, str(path), Image.open(path), np.asarray(Image.open(path).convert("RGB"))])
+    rows = model.embed(
+        [path, str(path), Image.open(path), np.asarray(Image.open(path).convert("RGB"))]
+    )
     assert (rows.shape, rows.dtype) == ((4, 128), np.float32)
     np.testing.assert_allclose(rows @ model.embed(path)[0], 1, atol=1e-5)
     assert model.embed([]).shape == (0, 128)
@@ -34,7 +36,9 @@ def test_a_path_an_image_and_an_array_give_one_unit_vector(model, few):
 def test_pixels_are_normalised_grey_values():
     grey = np.arange(1024).reshape(32, 32).astype(np.uint8)
     rows = Embedder.load("pixels").embed([grey, 0 * grey])
-    np.testing.assert_allclose(rows, [grey.ravel() / np.linalg.norm(grey), np.full(1024, 1 / 32)], atol=1e-7)
+    np.testing.assert_allclose(
+        rows, [grey.ravel() / np.linalg.norm(grey), np.full(1024, 1 / 32)], atol=1e-7
+    )
 
 
 def test_the_onnx_file_and_the_weights_are_one_network(model, few):
@@ -46,7 +50,14 @@ def test_the_onnx_file_and_the_weights_are_one_network(model, few):
 
 def test_a_model_folder_names_no_identity_and_no_path(model, symbols):
     files = {path.name: path.read_bytes() for path in Path(model.location).iterdir()}
-    assert sorted(files) == ["README.md", "calibration.json", "config.json", "model.onnx", "model.safetensors", "seen.npz"]
+    assert sorted(files) == [
+        "README.md",
+        "calibration.json",
+        "config.json",
+        "model.onnx",
+        "model.safetensors",
+        "seen.npz",
+    ]
     for secret in ("symbol-0", str(symbols.parent), str(Path(tercet.__file__).parent), sys.prefix):
         assert not any(secret.encode() in content for content in files.values())
 
@@ -57,15 +68,21 @@ def test_a_timm_backbone_gives_its_published_features(few, tmp_path):
 
     network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     image = Image.open(few / "symbol-200/01.png").convert("RGB").resize((224, 224))
-    transform = timm.data.create_transform(**{**timm.data.resolve_model_data_config(network), "crop_pct": 1})
+    transform = timm.data.create_transform(
+        **{**timm.data.resolve_model_data_config(network), "crop_pct": 1}
+    )
     with torch.no_grad():
         expected = torch.nn.functional.normalize(network(transform(image)[None]))
-    np.testing.assert_allclose(Embedder.load("timm:resnet18.a1_in1k").embed(image), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        Embedder.load("timm:resnet18.a1_in1k").embed(image), expected, atol=1e-4
+    )
 
 
 def test_a_hub_id_is_fetched_as_a_folder(model, monkeypatch):
     asked = []
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or model.location)
+    monkeypatch.setattr(
+        "huggingface_hub.snapshot_download", lambda name, **_: asked.append(name) or model.location
+    )
     assert Embedder.load("someone/symbols").config == model.config
     for name in ("tests/typo", "typo", "a/b/c"):
         with pytest.raises(TercetError, match=f"no model folder at {name}"):
@@ -80,7 +97,9 @@ def test_a_damaged_file_is_named(folder, name):
         Embedder.load(folder)
 
 
-@pytest.mark.parametrize(("config", "message"), [({"format": 99}, "newer"), ({"model_type": "vit"}, "another program's")])
+@pytest.mark.parametrize(
+    ("config", "message"), [({"format": 99}, "newer"), ({"model_type": "vit"}, "another program's")]
+)
 def test_a_newer_or_foreign_model_is_named(folder, config, message):
     (folder / "config.json").write_text(json.dumps(config))
     with pytest.raises(TercetError, match=message):
@@ -100,7 +119,11 @@ def test_loading_never_runs_code(folder, tmp_path):
     np.savez(folder / "seen.npz", training=trap, calibration=trap)
     np.savez(tmp_path / "objects.npz", embeddings=np.ones((1, 2)), labels=trap)
     (tmp_path / "pickle.npz").write_bytes(pickle.dumps(trap))
-    for load, path in ((Embedder.load, folder), (Embedded.load, tmp_path / "objects.npz"), (Embedded.load, tmp_path / "pickle.npz")):
+    for load, path in (
+        (Embedder.load, folder),
+        (Embedded.load, tmp_path / "objects.npz"),
+        (Embedded.load, tmp_path / "pickle.npz"),
+    ):
         with pytest.raises(TercetError, match=r"\.npz"):
             load(path)
     assert not (tmp_path / "sprung").exists()

@@ -46,7 +46,11 @@ def test_verification_keeps_its_rate_on_new_identities(calibration, far):
 @pytest.mark.parametrize("size", [1, 5, 20, 100, 1000, 5000])
 def test_the_share_of_strangers_holds_as_the_gallery_grows(calibration, size):
     galleries = [draw(seed, size) for seed in range(3)]
-    assert 0.004 < np.mean([accepted(each, threshold(calibration, each)) for each in galleries]) < 0.016
+    assert (
+        0.004
+        < np.mean([accepted(each, threshold(calibration, each)) for each in galleries])
+        < 0.016
+    )
 
 
 @pytest.mark.parametrize("size", [20, 100, 1000])

@@ -17,7 +17,9 @@ def browser():
 
 
 @pytest.mark.parametrize("width", [1200, 375])
-def test_the_page_stands_alone_leads_with_the_verdict_and_keeps_labels_as_text(browser, few, tmp_path, width):
+def test_the_page_stands_alone_leads_with_the_verdict_and_keeps_labels_as_text(
+    browser, few, tmp_path, width
+):
     labels = [label.replace('"', '""') for label in HOSTILE]
     rows = [f'{path},"{labels[i % 3]}"' for i, path in enumerate(sorted(few.glob("*/*")))]
     (tmp_path / "t.csv").write_text("\n".join(["path,label", *rows]))
@@ -26,7 +28,11 @@ def test_the_page_stands_alone_leads_with_the_verdict_and_keeps_labels_as_text(b
     page, requests = browser.new_page(viewport={"width": width, "height": 800}), []
     page.on("request", lambda request: requests.append(request.url))
     page.goto((tmp_path / "report.html").as_uri())
-    assert page.locator("p").first.inner_text().startswith("The nearest image shows the right identity for")
+    assert (
+        page.locator("p")
+        .first.inner_text()
+        .startswith("The nearest image shows the right identity for")
+    )
     assert all(label in page.inner_text("body") for label in HOSTILE)
     assert page.locator("b, script, [onerror]").count() == 0
     assert page.locator("img").count() > 4

@@ -13,8 +13,9 @@ from tercet.model import networks
 from tercet.training import crops, loop
 from tercet.training.augment import augment
 from tercet.training.config import Augmentation, TrainConfig
+from tercet.training.step import Stepper
 
-STILL = Augmentation(0, 0, 0, 0, 0, 0, 0)
+STILL = Augmentation()
 
 
 @pytest.fixture
@@ -24,7 +25,12 @@ def train(tmp_path, monkeypatch):
     monkeypatch.setattr("tercet.training.train.write_report", lambda *_, **__: None)
 
     def run(data, **settings):
-        result = tercet.train(data, tmp_path / "model", overwrite=True, **{"preset": "glyphs", "samples": 1024, **settings})
+        result = tercet.train(
+            data,
+            tmp_path / "model",
+            overwrite=True,
+            **{"preset": "glyphs", "samples": 1024, **settings},
+        )
         return result, json.loads((tmp_path / "model/config.json").read_text())
 
     return run
@@ -36,7 +42,9 @@ def test_training_beats_pixels_and_its_start_on_held_out_identities(trained, mod
     assert (trained.after.held_out, trained.after.closed_set) == (True, False)
     assert tercet.evaluate(unseen, model).recall_at_1 > 0.8
     assert Path(trained.report).parent == Path(trained.model).parent
-    recorded = {key: model.config.protocol[key] for key in ("margin", "mining", "reduction", "seed")}
+    recorded = {
+        key: model.config.protocol[key] for key in ("margin", "mining", "reduction", "seed")
+    }
     assert recorded == {"margin": 0.2, "mining": "semihard", "reduction": "active", "seed": 0}
     assert model.calibration.identities == 20
 
@@ -48,8 +56,10 @@ def test_the_default_preset_adapts_a_pretrained_backbone_to_the_images_shape(uns
     result = tercet.train(tmp_path / "tall", out=tmp_path / "model", samples=128, size=48)
     model = tercet.Embedder.load(result.model)
     assert model.config.preprocessing.shape == (96, 24, 3)
-    assert model.config.architecture.backbone == "timm:resnet18.a1_in1k"
-    assert model.embed_data(result.after.query_set.data).embeddings == pytest.approx(result.after.query_set.embeddings, abs=1e-4)
+    assert model.config.architecture.backbone == "timm:resnet18.tv_in1k"
+    assert model.embed_data(result.after.query_set.data).embeddings == pytest.approx(
+        result.after.query_set.embeddings, abs=1e-4
+    )
 
 
 def test_a_seed_repeats_a_run_from_memory_or_from_disk(train, symbols, monkeypatch):
@@ -59,7 +69,7 @@ def test_a_seed_repeats_a_run_from_memory_or_from_disk(train, symbols, monkeypat
 
 
 def test_the_time_budget_ends_the_schedule(train, symbols, monkeypatch):
-    clock, rates, step = iter(range(10_000)), [], loop._Trainer.step
+    clock, rates, step = iter(range(10_000)), [], Stepper.step
     monkeypatch.setattr(loop, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
 
     def recording(self, *arguments):
@@ -67,7 +77,7 @@ def test_the_time_budget_ends_the_schedule(train, symbols, monkeypatch):
         rates.append(self.optimizer.param_groups[0]["lr"])
         return result
 
-    monkeypatch.setattr(loop._Trainer, "step", recording)
+    monkeypatch.setattr(Stepper, "step", recording)
     train(symbols, samples=None, minutes=0.5, learning_rate=0.01)
     assert len(rates) == 30
     assert rates[0] < 0.001 > rates[-1]
@@ -88,13 +98,17 @@ def test_unreadable_images_and_copies_are_left_out_and_named(train, symbols, tmp
     shutil.copy(data / "symbol-001/01.png", data / "symbol-002/copy.png")
     result, _ = train(data)
     assert [each.path for each in result.skipped] == [str(data / "symbol-000/01.png")]
-    assert result.duplicates == [[str(data / "symbol-001/01.png"), str(data / "symbol-002/copy.png")]]
+    assert result.duplicates == [
+        [str(data / "symbol-001/01.png"), str(data / "symbol-002/copy.png")]
+    ]
     assert sum(result.split[part]["images"] for part in ("train", "validation", "test")) == 478
 
 
 def test_batch_hard_on_random_labels_is_recognised_as_collapse(train, symbols, tmp_path):
     paths = np.random.default_rng(0).permutation(sorted(symbols.glob("*/*")))
-    (tmp_path / "noise.csv").write_text("path,label\n" + "".join(f"{path},{i // 8}\n" for i, path in enumerate(paths)))
+    (tmp_path / "noise.csv").write_text(
+        "path,label\n" + "".join(f"{path},{i // 8}\n" for i, path in enumerate(paths))
+    )
     result, _ = train(tmp_path / "noise.csv", mining="hard", learning_rate=0.05, samples=60_000)
     assert result.ending == "collapsed"
     assert result.verdict.startswith("Training collapsed")
@@ -107,14 +121,14 @@ def test_nan_is_recognised_and_the_start_is_kept(train, symbols):
 
 
 def test_ctrl_c_leaves_a_model(train, symbols, monkeypatch):
-    step = loop._Trainer.step
+    step = Stepper.step
 
-    def interrupted(self, rows, done):
+    def interrupted(self, done):
         if done > 0.6:
             raise KeyboardInterrupt
-        return step(self, rows, done)
+        return step(self, done)
 
-    monkeypatch.setattr(loop._Trainer, "step", interrupted)
+    monkeypatch.setattr(Stepper, "step", interrupted)
     assert train(symbols)[1]["protocol"]["run"]["ending"] == "interrupted"
 
 
@@ -140,8 +154,23 @@ def test_bad_settings_are_named(symbols, tmp_path, settings, message):
 def test_turns_change_an_identitys_images_alike(shape, symmetries):
     torch.manual_seed(0)
     image = torch.randperm(shape[0] * shape[1]).view(shape).float()
-    turned = augment(image.expand(200, 1, *shape), torch.arange(200) // 2, STILL, TrainConfig(turns=True)).round()
+    turned = augment(
+        image.expand(200, 1, *shape), torch.arange(200) // 2, STILL, TrainConfig(turns=True)
+    ).round()
     assert torch.equal(turned[::2], turned[1::2])
     every = [each.rot90(k) for each in (image, image.flip(1)) for k in range(4)]
     assert all(any(torch.equal(found[0], each) for each in every) for found in turned)
     assert len(turned.unique(dim=0)) == symmetries
+
+
+@pytest.mark.parametrize("base", ["pixels", "trained"])
+def test_a_head_on_a_frozen_model_is_an_ordinary_model(train, model, unseen, tmp_path, base):
+    result, config = train(
+        unseen, freeze=True, backbone=model.location if base == "trained" else base
+    )
+    adapted = tercet.Embedder.load(result.model)
+    assert adapted.embed_data(result.after.query_set.data).embeddings == pytest.approx(
+        result.after.query_set.embeddings, abs=1e-4
+    )
+    assert np.isin(model.seen.training, adapted.seen.training).all() == (base == "trained")
+    assert str(tmp_path.parent) not in json.dumps(config)

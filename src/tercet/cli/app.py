@@ -20,9 +20,9 @@ app = typer.Typer(
 )
 for command in (
     demo.demo, models.check, models.train, models.evaluate, models.calibrate, models.embed,
-    galleries.enroll, galleries.identify, models.verify, models.info,
+    galleries.enroll, galleries.identify, models.verify, models.cluster, models.import_, models.info,
 ):  # fmt: skip
-    app.command()(command)
+    app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(galleries.manage, name="gallery")
 
 

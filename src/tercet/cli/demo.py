@@ -1,6 +1,5 @@
 """The whole job on drawn symbols, through the ordinary commands."""
 
-import itertools
 import shlex
 import shutil
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tercet.cli.output import show
-from tercet.outputs import require_writable
+from tercet.outputs import numbered, require_writable
 
 TRAINING, UNSEEN, IMAGES = 400, 30, 12
 ENROLLED, VISITORS = 20, 6
@@ -30,9 +29,10 @@ def demo(
         show(f"\n# {why}\n$ tercet {shlex.join(arguments)}")
         app(arguments, prog_name="tercet", standalone_mode=False)
 
-    names = (Path(f"{Path(out)}-{n}" if n > 1 else out) for n in itertools.count(1))
     root = next(
-        path for path in names if not path.exists() or (path.is_dir() and not any(path.iterdir()))
+        path
+        for path in numbered(Path(out if Path(out).name else "tercet-demo"))
+        if not (path.is_file() or any(path.glob("*")))
     )
     require_writable(root)
     symbols, unseen, known, visitors = (

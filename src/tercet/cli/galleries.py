@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -14,12 +15,10 @@ from tercet.data.folders import list_images
 from tercet.data.reading import Reading, read_data
 from tercet.errors import ImageError, TercetError
 from tercet.model.thresholds import FALSE_ACCEPTS
-from tercet.progress import say, track
+from tercet.progress import say
 
 if TYPE_CHECKING:
-    from tercet.gallery.gallery import Match
-
-ESTIMATED = "~ marks an estimated threshold: too few identities were at hand to measure so low a rate."
+    from tercet.gallery.matching import Match
 
 manage = typer.Typer(
     help="List, remove and rename identities, or change a gallery's model.", no_args_is_help=True
@@ -67,7 +66,11 @@ def enroll(
     else:
         paths = list_images(sources)
         data = Dataset(
-            sources[0], paths, [clean_name(name)] * len(paths), max_skipped=reading.max_skipped
+            sources[0],
+            paths,
+            [clean_name(name)] * len(paths),
+            max_skipped=reading.max_skipped,
+            face=reading.face,
         )
     with tercet.Gallery(gallery, model, keep_images) as opened:
         result = opened.enroll_data(
@@ -76,6 +79,8 @@ def enroll(
         if model:
             opened.adopt(opened.model)
     name_skipped(result.skipped)
+    for each in result.notices:
+        say(f"{each.path}: {each.notice}.")
     if json:
         return show_json(result)
     already = (
@@ -97,51 +102,67 @@ def identify(
     model: Annotated[
         str | None, typer.Option(help="The gallery's model, if it is somewhere else for now.")
     ] = None,
+    annotate: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also write copies with the names drawn on.")
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Who is in each image, if anyone?"""
+    """Who is in each image, if anyone? A face model answers for every face."""
     opened, paths = tercet.Gallery(gallery, model, create=False), list_images(images)
-    notices, errors = dict[str, None](), list[ImageError]()
+    answers = opened.identify_each(paths, false_accepts)
+    first, sources, unreadable = next(answers), dict[str, None](), list[ImageError]()
 
-    def answers() -> Iterator["Match | ImageError"]:
-        for each in opened.identify_each(paths, false_accepts):
-            if isinstance(each, ImageError):
-                errors.append(each)
-            elif each.advice or (each.estimated and not json):
-                notices[each.advice or ESTIMATED] = None
-            yield each
+    def noted() -> Iterator["Match | ImageError"]:
+        for _, same_image in groupby(chain([first], answers), lambda each: each.path):
+            own = list(same_image)
+            matches = [each for each in own if not isinstance(each, ImageError)]
+            unreadable.extend(each for each in own if type(each) is ImageError)
+            sources.update(dict.fromkeys(map(_source, matches)))
+            if annotate:
+                tercet.annotate(matches, annotate)
+            yield from own
 
     if json:
-        show_json_rows({"path": each.path, "error": each.reason} if isinstance(each, ImageError) else each for each in answers())
+        show_json_rows(
+            {"path": each.path, "error": each.reason} if isinstance(each, ImageError) else each
+            for each in noted()
+        )
     else:
-        show_rows(["image", "identity", "distance", "threshold", ""], map(_row, answers()))
-    if len(errors) == len(paths):
-        raise TercetError(str(errors[0]) if len(paths) == 1 else f"None of the images can be read. {errors[0]}")
-    for notice in notices:
-        say(notice)
+        faces = opened.model.config.preprocessing.faces
+        header = ["image", *["face"] * faces, "identity", "distance", "threshold", ""]
+        show_rows(header, ([each.path, *[_box(each)] * faces, *_cells(each)] for each in noted()))
+    if len(unreadable) == len(paths):
+        raise TercetError(
+            "None of the images can be read. " * (len(paths) > 1) + str(unreadable[0])
+        )
+    for source in sources:
+        say(source)
 
 
-def _row(match: "Match | ImageError") -> list[str]:
+def _source(match: "Match") -> str:
+    if match.advice:
+        return match.advice
+    if match.threshold_source == "publisher":
+        return "The threshold is the model's publisher's, whatever --false-accepts asks. See: tercet calibrate --help"
+    estimated = ", as an estimate: too few identities are at hand to measure so low a rate"
+    return f"The threshold is from the {match.threshold_source}{estimated * match.estimated}."
+
+
+def _box(match: "Match | ImageError") -> str:
+    box = None if isinstance(match, ImageError) else match.box
+    return "{2}×{3} at {0},{1}".format(*box) if box else ""
+
+
+def _cells(match: "Match | ImageError") -> list[str]:
     if isinstance(match, ImageError):
-        return [match.path, "", "", "", f"skipped: {match.reason}"]
+        return ["", "", "", f"skipped: {match.reason}"]
     nearest = [f"{each.identity} ({each.distance:.3f})" for each in match.candidates]
     if match.threshold is None:
-        return [
-            match.path,
-            "undecided",
-            f"{match.distance:.3f}",
-            "none",
-            f"candidates: {', '.join(nearest)}",
-        ]
-    note = (
-        f"near tie with {nearest[1]}"
-        if match.near_tie
-        else ""
-        if match.identity
-        else f"nearest: {match.candidates[0].identity}"
-    )
-    threshold = f"{'~' if match.estimated else ''}{match.threshold:.3f}"
-    return [match.path, match.identity or "unknown", f"{match.distance:.3f}", threshold, note]
+        return ["undecided", f"{match.distance:.3f}", "none", f"candidates: {', '.join(nearest)}"]
+    note = "" if match.identity else f"nearest: {match.candidates[0].identity}"
+    if match.near_tie:
+        note = f"near tie with {nearest[1]}"
+    return [match.identity or "unknown", f"{match.distance:.3f}", f"{match.threshold:.3f}", note]
 
 
 @manage.command("list")

@@ -8,6 +8,7 @@ import tercet
 from tercet.cli.options import (
     MODEL_HELP,
     Data,
+    FaceChoice,
     Json,
     ModelFolder,
     ModelName,
@@ -18,6 +19,7 @@ from tercet.cli.output import counted, name_skipped, show, show_json, show_table
 from tercet.data.reading import Reading
 from tercet.errors import TercetError
 from tercet.evaluation.config import Measuring
+from tercet.model.config import Importing
 from tercet.model.thresholds import FAR
 from tercet.outputs import plain, require_free
 from tercet.progress import say
@@ -70,15 +72,7 @@ def train(
     name_skipped(result.skipped)
     if json:
         return show_json(result)
-    show_table(
-        side_by_side(
-            {
-                "raw pixels": result.pixels,
-                "before training": result.before,
-                "after training": result.after,
-            }
-        )
-    )
+    show_table(side_by_side(result.rows))
     return show(
         f"\n{result.verdict}\nThe model is in {result.model}, and the report in {result.report}."
     )
@@ -209,20 +203,65 @@ def verify(
     far: Annotated[
         float, typer.Option(help="The share of pairs of different identities that may pass.")
     ] = FAR,
+    face: FaceChoice = "subject",
     json: Json = False,
 ) -> None:
     """Do two images show the same identity?"""
-    result = tercet.Embedder.load(model).verify(first, second, far)
+    result = tercet.Embedder.load(model).verify(first, second, far, face)
+    for path, others in zip((first, second), result.other_faces, strict=True):
+        if others:
+            say(f"{path} shows {counted(others, 'other face')} besides the one that was taken.")
     if result.advice:
         say(result.advice)
     if json:
         return show_json(result)
     if result.threshold is None:
         return show(f"undecided: distance {result.distance:.4g}")
-    limit = f"{result.threshold:.4g}{' (estimated)' if result.estimated else ''}"
+    answer, estimated = "same" if result.same else "different", "estimated " * result.estimated
     return show(
-        f"{'same' if result.same else 'different'}: distance {result.distance:.4g}, threshold {limit}"
+        f"{answer}: distance {result.distance:.4g}, threshold {result.threshold:.4g} ({estimated}from the {result.threshold_source})"
     )
+
+
+def cluster(
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Images without labels.")],
+    model: ModelName,
+    out: Annotated[
+        str, typer.Option(metavar="FILE.csv", help="The table to write.")
+    ] = "clusters.csv",
+    threshold: Annotated[
+        float | None,
+        typer.Option(help="Join clusters within this mean distance. By default the model's."),
+    ] = None,
+    face: FaceChoice = "subject",
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Group images by identity, into a table that train and enroll take."""
+    result = tercet.cluster(folder, model, out, threshold=threshold, face=face, overwrite=overwrite)
+    name_skipped(result.skipped)
+    if json:
+        return show_json(result)
+    return show(
+        f"Found {counted(len(result.clusters), 'cluster')} among {sum(map(len, result.clusters)):,} images, with a threshold of "
+        f"{result.threshold:.3g} from the {result.threshold_source}.\nPut names for the labels in {out}, and pass it to enroll or train."
+    )
+
+
+@with_settings
+def import_(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE.onnx", help="A network from images to vectors.")
+    ],
+    out: ModelFolder,
+    *,
+    importing: Importing,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Turn any ONNX embedder into a model folder."""
+    tercet.import_onnx(file, out, importing, overwrite)
+    info(out, json)
 
 
 def info(

@@ -8,6 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from tercet.data.reading import FACE_HELP
+from tercet.faces.face import Choice
+
 Data = Annotated[
     str,
     typer.Argument(
@@ -16,11 +19,12 @@ Data = Annotated[
     ),
 ]
 GalleryFile = Annotated[str, typer.Argument(metavar="GALLERY", help="The gallery's file.")]
-MODEL_HELP = "A model folder, the hub id of one, timm:NAME or pixels."
+MODEL_HELP = "A model folder, the hub id of one, timm:NAME, faces or pixels."
 ModelName = Annotated[str, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)]
 ModelFolder = Annotated[
     str, typer.Option("--out", metavar="DIR", help="The model folder to write.")
 ]
+FaceChoice = Annotated[Choice, typer.Option("--face", help=FACE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 
@@ -54,7 +58,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _option(field: "dataclasses.Field[Any]", panel: str) -> inspect.Parameter:
-    kind: Any = list[int] if field.type == Sequence[int] else field.type
+    kind = {Sequence[int]: list[int], Sequence[float]: list[float]}.get(field.type, field.type)
     option = typer.Option(help=field.metadata["help"], rich_help_panel=panel)
     return inspect.Parameter(
         field.name,

@@ -36,11 +36,15 @@ def show_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Plain aligned columns, one line for each row, which both eyes and grep can follow."""
     from rich.cells import cell_len
 
-    lines = ([printable(cell).replace("\n", "\\n") for cell in row] for row in chain([header], rows))
+    lines = (
+        [printable(cell).replace("\n", "\\n") for cell in row] for row in chain([header], rows)
+    )
     first = list(islice(lines, ROWS_MEASURED))
     widths = [max(map(cell_len, column)) for column in zip(*first, strict=True)]
     for line in chain(first, lines):
-        cells = (cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True))
+        cells = (
+            cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)
+        )
         print("   ".join(cells).rstrip())
 
 

@@ -64,7 +64,9 @@ def _read(row: tl.tuple, columns: tl.tensor, wanted: tl.tensor, SQUARED: tl.cons
 
 
 @triton.jit
-def _negatives(row: tl.tuple, columns: tl.tensor, span: tl.tuple, SQUARED: tl.constexpr) -> tl.tuple:
+def _negatives(
+    row: tl.tuple, columns: tl.tensor, span: tl.tuple, SQUARED: tl.constexpr
+) -> tl.tuple:
     start, stop, width = span
     wanted = (columns < start) | ((columns >= stop) & (columns < width))
     return _read(row, columns, wanted, SQUARED)

@@ -16,7 +16,9 @@ class Counter:
     def wrong_before(self, queries: Side, starts: Array, stops: Array) -> tuple[Array, Array]:
         steps = torch.arange(int((stops - starts).max()), device=self.device)
         counts, rivals = [], []
-        floors = torch.as_tensor(TIE * queries.rows, device=self.device).square().sum(1, keepdim=True)
+        floors = (
+            torch.as_tensor(TIE * queries.rows, device=self.device).square().sum(1, keepdim=True)
+        )
         for own, tile in self._batch(queries).tiles():
             ranking = Ranking(tile, squared=True)
             matches = (tile.starts[:, None] + steps).clamp(max=len(self.gallery.rows) - 1)

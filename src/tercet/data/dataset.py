@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Self
 
 from tercet.errors import ArgumentError, TercetError
+from tercet.faces.face import Choice
 
 LONGEST_NAME = 1000
 PARTS = {
@@ -42,6 +43,7 @@ class Dataset:
     parts: Sequence[str] | None = None
     skipped: tuple[Skipped, ...] = ()
     max_skipped: float = MAX_SKIPPED
+    face: Choice = "subject"
 
     def __len__(self) -> int:
         return len(self.paths)

@@ -3,14 +3,18 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 from tercet.data.dataset import MAX_SKIPPED, Dataset
 from tercet.data.folders import Flat, name_from_file, read_folder
 from tercet.data.images import looks_like_image
 from tercet.data.tables import read_table
-from tercet.errors import ArgumentError, TercetError
+from tercet.errors import ArgumentError, TercetError, require_choice
+from tercet.faces.face import Choice
 from tercet.outputs import PathLike
 from tercet.settings import setting
+
+FACE_HELP = "Which of several faces to take. By default, a photo with no clear subject is refused."
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,10 @@ class Reading:
     max_skipped: float = setting(
         MAX_SKIPPED, "Stop if more than this share of the images cannot be used."
     )
+    face: Choice = setting("subject", FACE_HELP)
 
     def __post_init__(self) -> None:
+        require_choice("face", self.face, get_args(Choice))
         if self.identity_depth is not None and self.identity_depth < 1:
             raise ArgumentError(
                 f"--identity-depth must be 1 or more, but is {self.identity_depth}."
@@ -65,4 +71,4 @@ def read_data(data: Data, reading: Reading | None = None, flat: Flat = "refuse")
         raise TercetError(f"{source} is one image. Pass a folder of identities, or a table.")
     else:
         found = Dataset(source, [source], [name_from_file(source) if flat == "names" else ""])
-    return replace(found, max_skipped=reading.max_skipped)
+    return replace(found, max_skipped=reading.max_skipped, face=reading.face)

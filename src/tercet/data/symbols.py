@@ -34,8 +34,8 @@ def _write(strokes: NDArray[Any], random: np.random.Generator) -> Image.Image:
         + random.normal(0, 0.07, strokes.shape)
         + random.normal(0, 0.04, (len(strokes), 1, 2))
     )
-    slant = np.eye(2) + random.normal(0, 0.1, (2, 2))
-    points = _BEZIER @ shaky @ slant * 0.36 + 0.5 + random.uniform(-0.08, 0.08, 2)
+    slant = np.eye(2) + random.normal(0, 0.12, (2, 2))
+    points = _BEZIER @ shaky @ slant * 0.34 + 0.5 + random.uniform(-0.14, 0.14, 2)
     side, pen = SIDE * _OVERSAMPLING, int(random.integers(3, 7))
     page = Image.new("L", (side, side), 255)
     for stroke in points * side:

@@ -8,10 +8,9 @@ from tercet.data.dataset import Skipped
 from tercet.data.reading import Data, Reading, read_data
 from tercet.data.splits import drop_copies, find_copies
 from tercet.errors import TercetError
-from tercet.labels import encode, members
+from tercet.labels import encode, some_of_each
 from tercet.metrics.problem import Problem, Vectors
 from tercet.metrics.verification import count_pairs
-from tercet.model.card import model_card
 from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder, Model
 from tercet.model.folder import require_free_folder
@@ -64,7 +63,7 @@ def calibrate(
         raise TercetError(
             f"Cannot calibrate on {listed.source}: the model gives different identities the same vector."
         )
-    result.save(out, model_card(result.config, result.calibration), overwrite)
+    result.save(out, overwrite)
     counts = result.calibration.identities, result.calibration.images, left_out
     return Calibrated(str(out), *counts, threshold.value, threshold.estimated, found.data.skipped)
 
@@ -83,12 +82,8 @@ def fit_calibration(
     if found.digests is not None:
         found = found.take(drop_copies(found.data, find_copies(found.digests)))
     labels = encode(list(found.data.labels))[1][0]
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    order, bounds = members(labels[shuffled])
-    turn = np.arange(len(labels)) - np.repeat(bounds[:-1], np.diff(bounds))
-    rows = shuffled[order][
-        turn.argsort(kind="stable")[: min(np.count_nonzero(turn < IMAGES_EACH), MOST_IMAGES)]
-    ]
+    each = min(IMAGES_EACH, max(MOST_IMAGES // (labels.max(initial=0) + 1), 1))
+    rows = some_of_each(labels, each)[:MOST_IMAGES]
     identities = len(np.unique(labels[rows]))
     if identities < 2:
         return None

@@ -4,11 +4,12 @@ import statistics
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from tercet.data.batches import in_batches
 from tercet.data.dataset import Skipped
-from tercet.data.preprocessing import Preprocessing, digest, in_batches
 from tercet.data.reading import Data, Reading, read_data
 from tercet.data.splits import find_copies
 from tercet.errors import ImageError
+from tercet.model.preprocessing import Preprocessing
 from tercet.progress import track
 
 _COMPARED_AT = Preprocessing(32, 32)
@@ -31,7 +32,7 @@ class Checked:
 def check(data: Data, reading: Reading | None = None) -> Checked:
     """Open every image, and count identities, unreadable files and copies."""
     listed = replace(read_data(data, reading), max_skipped=1)
-    batches = in_batches(lambda path: digest(_COMPARED_AT(path)), listed.paths)
+    batches = in_batches(lambda path: _COMPARED_AT.crops(path, "all")[0].digest, listed.paths)
     found = list(track((each for batch in batches for each in batch), len(listed), "Reading"))
     errors = {i: each for i, each in enumerate(found) if isinstance(each, ImageError)}
     kept = listed.without({i: Skipped(error.path, error.reason) for i, error in errors.items()})

@@ -88,19 +88,27 @@ def evaluate(
             pairs, queries if isinstance(queries, Dataset) else queries.data, reading.encoding
         )
         queries = queries.take(listed.rows)
+        if isinstance(
+            queries, Dataset
+        ):  # the protocol's photos are centred, and none may be dropped
+            queries = replace(
+                queries, face="central" if queries.face == "subject" else queries.face
+            )
     elif gallery is None and isinstance(queries, Dataset):
         queries, references = _by_split(queries)
     found = [
         each if not (embedder and isinstance(each, Dataset)) else embedder.embed_data(each)
         for each in (queries, references)
     ]
-    return assess(found[0], found[1], embedder, measuring or Measuring(), listed)  # type: ignore[arg-type]
+    result = assess(found[0], found[1], embedder, measuring or Measuring(), listed)  # type: ignore[arg-type]
+    return (
+        replace(result, model=os.fspath(model)) if isinstance(model, str | os.PathLike) else result
+    )
 
 
 def compare(data: Data, first: Model, second: Model, **options: Any) -> Comparison:
     """Evaluate two models, with `evaluate`'s options, and say which differences exceed the noise."""
-    models = Embedder.load(first), Embedder.load(second)
-    a, b = (evaluate(data, model, **options) for model in models)
+    a, b = (evaluate(data, model, **options) for model in (first, second))
     found = differences(a, b)
     if a.pairs:
         folds = np.arange(a.pairs.pairs) * len(a.pairs.fold_accuracies) // a.pairs.pairs
@@ -145,7 +153,8 @@ def assess(
     # A threshold is never scored on the identities that chose it.
     available = np.unique(problem.gallery.labels)
     calibration, origin = _own_calibration(model, sets), "the model's calibration"
-    threshold = verification_threshold(calibration, FAR)
+    published = model.config.published_threshold if model and not model.calibration else None
+    threshold = verification_threshold(calibration, FAR, published)
     if calibration is None and len(available) >= 2 * FEWEST_IDENTITIES:
         aside = np.random.default_rng(0).choice(
             available, max(len(available) // 3, FEWEST_IDENTITIES), replace=False

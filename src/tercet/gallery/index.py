@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tercet.data.preprocessing import Floats
 from tercet.labels import Codes
+from tercet.model.preprocessing import Floats
 from tercet.model.thresholds import Crowd
 
 # A first pass keeps only each block's best score. The few best blocks are then measured exactly.

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tercet.data.preprocessing import Floats
 from tercet.errors import TercetError
+from tercet.gallery.binding import Binding
 from tercet.model.embedder import Sample
+from tercet.model.preprocessing import Floats
 from tercet.outputs import PathLike
 
 FORMAT = 1
@@ -31,16 +32,6 @@ SCHEMA = (
     """CREATE TABLE pictures (
         id INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE, picture BLOB NOT NULL)""",
 )
-
-
-@dataclass(frozen=True)
-class Binding:
-    """The model that made the vectors. Its folder is also kept relative to the gallery's."""
-
-    fingerprint: str
-    dimension: int
-    location: str
-    relative_location: str | None
 
 
 @dataclass(frozen=True)

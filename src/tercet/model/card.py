@@ -17,9 +17,10 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
         "length. Two images show the same identity when their squared distance is small.\n",
         "    tercet enroll gallery.db people/ --model THIS_FOLDER",
         "    tercet identify gallery.db visitor.jpg\n",
-        f"The whole image is stretched to {crop.width} × {crop.height} pixels, in "
-        f"{'grey' if crop.grey else 'RGB'}. `model.onnx` takes float32 values from 0 to 255, as "
-        "(batch, channels, height, width).\n",
+        f"{'A face is found and aligned, at' if crop.faces else 'The whole image is stretched to'} "
+        f"{crop.width} × {crop.height} pixels, in {'grey' if crop.grey else 'RGB'}. An ONNX file "
+        "takes float32 values from 0 to 255, as (batch, channels, height, width).\n",
+        f"Source: {config.source}.\n",
         f"Licence: {config.licence}.\n",
     ]
     if calibration and (threshold := verification_threshold(calibration, FAR)):
@@ -28,6 +29,11 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
             f"A squared distance of {threshold.value:.3f} lets {FAR:.1%} of pairs of different "
             f"identities pass{', by estimate' if threshold.estimated else ''}. It was set from "
             f"{calibration.images:,} images of {calibration.identities:,} identities.\n",
+        ]
+    elif config.published_threshold:
+        lines += [
+            "## Threshold\n",
+            f"Its publisher's, a squared distance of {config.published_threshold:.3f}.\n",
         ]
     if results := protocol.pop("results", None):
         kind = (

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from tercet.data.dataset import Dataset
-from tercet.data.preprocessing import Floats
 from tercet.errors import TercetError
 from tercet.labels import Codes, as_list
+from tercet.model.preprocessing import Floats
 from tercet.outputs import PathLike, replacing, require_free
 
 

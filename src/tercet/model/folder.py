@@ -2,27 +2,29 @@
 
 import hashlib
 import json
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tercet.data.preprocessing import Preprocessing
+from tercet.downloads import sha256
 from tercet.errors import TercetError
 from tercet.labels import Codes
+from tercet.model.preprocessing import YUNET, Preprocessing
 from tercet.model.thresholds import Calibration, Tail
 from tercet.outputs import PathLike, plain, require_writable
 
 FORMAT = 1
 CONFIG, CALIBRATION, SEEN, CARD = "config.json", "calibration.json", "seen.npz", "README.md"
-ONNX, WEIGHTS = "model.onnx", "model.safetensors"
-FILES = (CONFIG, CALIBRATION, SEEN, CARD, ONNX, WEIGHTS)
+ONNX, WEIGHTS, DETECTOR = "model.onnx", "model.safetensors", "detector.onnx"
+FILES = (CONFIG, CALIBRATION, SEEN, CARD, ONNX, WEIGHTS, DETECTOR)
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """`backbone` is "pixels", "glyphs" or "timm:NAME"."""
+    """`backbone` is "pixels", "glyphs", "timm:NAME", "onnx:FILE" or "function:NAME"."""
 
     backbone: str
     dimension: int
@@ -30,20 +32,29 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """`weights` is a hash that names them. `protocol` says how they were trained."""
+    """`weights` is a hash that names them, and `protocol` says how they were trained.
+
+    `published_threshold` is the squared distance that the model's publisher recommends.
+    """
 
     architecture: Architecture
     preprocessing: Preprocessing
     weights: str
+    source: str
     licence: str
+    published_threshold: float | None = None
     protocol: dict[str, Any] | None = None
 
     @property
     def fingerprint(self) -> str:
         """Equal for models that give the same vectors, whatever their calibrations."""
-        crop = self.preprocessing
-        identity = f"{self.weights} {crop.height} {crop.width} {crop.grey}"
-        return hashlib.sha256(identity.encode()).hexdigest()
+        # Settings that are off are left out, so that adding one changes no stored fingerprint.
+        settings = {
+            name: float(value) for name, value in plain(self.preprocessing).items() if value
+        }
+        return hashlib.sha256(
+            json.dumps([self.weights, settings], sort_keys=True).encode()
+        ).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -59,18 +70,10 @@ def require_free_folder(target: PathLike, overwrite: bool) -> None:
     folder = Path(target)
     if folder.exists() and not folder.is_dir():
         raise TercetError(f"{target} is a file. Name a folder for the model.")
-    names = (
-        sorted(each.name for each in folder.iterdir() if each.name != ".DS_Store")
-        if folder.exists()
-        else []
-    )
-    if names and (
-        foreign := [
-            name for name in names if name not in FILES or CARD not in names or SEEN not in names
-        ]
-    ):
+    names = {each.name for each in folder.glob("*")} - {".DS_Store"}
+    if foreign := names - set(FILES) if SEEN in names else names:
         raise TercetError(
-            f"{target} holds {foreign[0]}, which is no part of a model. Choose another folder."
+            f"{target} holds {min(foreign)}, which is no part of a model. Choose another folder."
         )
     if names and not overwrite:
         raise TercetError(
@@ -87,8 +90,12 @@ def write_description(
     folder: Path, config: ModelConfig, calibration: Calibration | None, seen: Seen
 ) -> None:
     """Complete a folder that has its weights."""
-    checksum = _sha256(folder / ONNX) if (folder / ONNX).exists() else None
-    _write_json(folder / CONFIG, {"format": FORMAT, **plain(config), "onnx_sha256": checksum})
+    if config.preprocessing.faces:
+        shutil.copyfile(config.preprocessing.detector or YUNET.fetch(), folder / DETECTOR)
+    checksums = {
+        name: sha256(folder / name) for name in (ONNX, DETECTOR) if (folder / name).exists()
+    }
+    _write_json(folder / CONFIG, {"format": FORMAT, **plain(config), "sha256": checksums})
     if calibration:
         _write_json(folder / CALIBRATION, plain(calibration))
     np.savez(
@@ -104,20 +111,18 @@ def read_description(folder: Path) -> tuple[ModelConfig, Calibration | None, See
         stored = json.loads(file.read_bytes())
         if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
             raise TercetError(f"{folder} is not a tercet model: its {CONFIG} is another program's.")
-        if stored["format"] > FORMAT:
+        if (version := stored.pop("format")) > FORMAT:
             raise TercetError(
-                f"{folder} has model format {stored['format']}, which is newer than this tercet "
-                f"reads ({FORMAT}). Upgrade tercet."
+                f"{folder} has model format {version}, which is newer than this tercet reads "
+                f"({FORMAT}). Upgrade tercet."
             )
-        config = ModelConfig(
-            Architecture(**stored["architecture"]),
-            Preprocessing(**stored["preprocessing"]),
-            *(stored[name] for name in ("weights", "licence", "protocol")),
-        )
-        checksum = stored["onnx_sha256"]
-        file = folder / ONNX
-        if config.architecture.backbone != "pixels" and _sha256(file) != checksum:
-            raise ValueError("its checksum is wrong")
+        checksums = stored.pop("sha256")
+        architecture = Architecture(**stored.pop("architecture"))
+        preprocessing = Preprocessing(**stored.pop("preprocessing"), detector=folder / DETECTOR)
+        config = ModelConfig(architecture, preprocessing, **stored)
+        for file in (folder / name for name in (ONNX, DETECTOR) if name in checksums):
+            if sha256(file) != checksums[file.name]:
+                raise ValueError("its checksum is wrong")
         file, calibration = folder / CALIBRATION, None
         if file.exists():
             stored = json.loads(file.read_bytes())
@@ -132,11 +137,6 @@ def read_description(folder: Path) -> tuple[ModelConfig, Calibration | None, See
         raise TercetError(
             f"{file} is missing or damaged ({reason}). Copy the model again."
         ) from error
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _write_json(path: Path, content: Any) -> None:

@@ -5,16 +5,15 @@ import hashlib
 import logging
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from tercet.data.preprocessing import Floats, Pixels, Preprocessing
 from tercet.errors import TercetError
 from tercet.model.folder import ONNX, WEIGHTS, Architecture, ModelConfig
+from tercet.model.preprocessing import Floats, Pixels, Preprocessing
 
 STRIPES = 3
 
@@ -46,10 +45,13 @@ class Network(nn.Module):
     def scale(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
-    def describe(self, protocol: dict[str, Any] | None = None) -> ModelConfig:
+    def describe(self) -> ModelConfig:
         weights = hashlib.sha256(self.name.encode() + self.serialize()).hexdigest()
         architecture = Architecture(self.name, self.neck.num_features)
-        return ModelConfig(architecture, self.crop, weights, self.licence, protocol)
+        source = (
+            "from scratch" if self.name == "glyphs" else f"from {self.name}'s published weights"
+        )
+        return ModelConfig(architecture, self.crop, weights, source, self.licence)
 
     def serialize(self) -> bytes:
         state = {name: each.cpu().contiguous().clone() for name, each in self.state_dict().items()}
@@ -88,7 +90,7 @@ def timm_network(name: str, crop: Preprocessing | None = None) -> Network:
     name = name.removeprefix("timm:")
     if not timm.is_model(name):
         raise TercetError(
-            f"timm has no backbone named {name!r}. One that it has is resnet18.a1_in1k."
+            f"timm has no backbone named {name!r}. One that it has is resnet18.tv_in1k. To build on a model folder, add --freeze."
         )
     try:
         published: Any = timm.models.get_pretrained_cfg(name)
@@ -127,6 +129,11 @@ class Adapter(nn.Module):
             self.projection = nn.Linear(sum(self.widths), own.shape[1], bias=False)
             nn.init.eye_(self.projection.weight)
 
+    def train(self, mode: bool = True) -> Self:
+        """The backbone keeps its published statistics: those of small batches cost it dearly."""
+        super().train(mode).backbone.eval()
+        return self
+
     def features(self, images: Tensor) -> list[Tensor]:
         own, maps = self._stages(images)
         return [own, *((each.mean(3) @ self.stripes).flatten(1) for each in maps)]
@@ -143,7 +150,7 @@ class Adapter(nn.Module):
 
 def adapted(network: Network) -> Network:
     """A network that gives the same vectors, with more room to learn."""
-    example = torch.zeros(1, 3, network.crop.height, network.crop.width)
+    example = torch.zeros(1, network.mean.shape[1], network.crop.height, network.crop.width)
     network.body = Adapter(network.body, example).eval()
     return network
 
@@ -157,9 +164,9 @@ class TorchRunner:
         images = torch.tensor(crops, device=self.network.mean.device).permute(0, 3, 1, 2)
         return self.network.eval()(images.float()).numpy(force=True)  # type: ignore[no-any-return]
 
-    def save(self, folder: Path) -> None:
-        (folder / WEIGHTS).write_bytes(self.network.serialize())
-        (folder / ONNX).write_bytes(_to_onnx(copy.deepcopy(self.network).cpu().eval()))
+    def files(self) -> dict[str, bytes]:
+        graph = _to_onnx(copy.deepcopy(self.network).cpu().eval())
+        return {WEIGHTS: self.network.serialize(), ONNX: graph}
 
 
 def _to_onnx(network: Network) -> bytes:

@@ -1,52 +1,84 @@
 """Ways to run a model's weights without PyTorch."""
 
-import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from tercet.data.preprocessing import Floats, Pixels
+from tercet.errors import ArgumentError, TercetError
 from tercet.model.folder import ONNX, WEIGHTS
+from tercet.model.preprocessing import Floats, Pixels
+
+Function = Callable[[Pixels], Any]
 
 
 class Runner(Protocol):
     def __call__(self, crops: Pixels) -> Floats:
         """One row for each of the (N, height, width, channels) crops, of any length."""
 
-    def save(self, folder: Path) -> None:
-        """Write the weights into a model folder."""
+    def files(self) -> dict[str, bytes]:
+        """The weights, as a model folder holds them."""
 
 
-class PixelRunner:
+@dataclass(frozen=True)
+class FunctionRunner:
+    function: Function
+
     def __call__(self, crops: Pixels) -> Floats:
-        rows = crops.reshape(len(crops), -1).astype(np.float32)
-        rows[~rows.any(axis=1)] = 1  # black has the direction of every other flat grey
+        found = self.function(crops)
+        rows = np.array(
+            found.detach().cpu().float().numpy() if hasattr(found, "detach") else found, np.float32
+        )
+        if rows.ndim != 2 or len(rows) != len(crops):
+            raise ArgumentError(
+                f"For {len(crops)} crops the function gave shape {rows.shape}, not one row each."
+            )
         return rows
 
-    def save(self, folder: Path) -> None:
-        """There are no weights."""
+    def files(self) -> dict[str, bytes]:
+        return {}
 
 
+def grey_values(crops: Pixels) -> Any:
+    return crops.reshape(len(crops), -1)
+
+
+@dataclass(frozen=True)
 class OnnxRunner:
-    def __init__(self, folder: Path) -> None:
+    """Runs a graph that takes (N, channels, height, width) values of 0 to 255.
+
+    `weights` is the same network for PyTorch, if there is one. It is only passed on.
+    """
+
+    graph: bytes
+    name: str
+    weights: Path | None = None
+
+    def __call__(self, crops: Pixels) -> Floats:
+        images = crops.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        entry = self._session.get_inputs()[0]
+        batches = images[:, None] if entry.shape[0] == 1 else [images]
+        rows = np.concatenate(
+            [self._session.run(None, {entry.name: batch})[0] for batch in batches]
+        )
+        return rows.reshape(len(crops), -1)
+
+    def files(self) -> dict[str, bytes]:
+        return {ONNX: self.graph} | ({WEIGHTS: self.weights.read_bytes()} if self.weights else {})
+
+    @cached_property
+    def _session(self) -> Any:
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
+        options.log_severity_level = 4
         # Once a batch is done, the cores are needed for decoding the next.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._folder = folder
-        # Given bytes and no path, a graph cannot pull in other files as its external data.
-        graph = (folder / ONNX).read_bytes()
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-
-    def __call__(self, crops: Pixels) -> Floats:
-        images = crops.transpose(0, 3, 1, 2).astype(np.float32, order="C")
-        return self._session.run(None, {"images": images})[0]  # type: ignore[no-any-return]
-
-    def save(self, folder: Path) -> None:
-        for name in (ONNX, WEIGHTS):
-            if (self._folder / name).exists():
-                shutil.copyfile(self._folder / name, folder / name)
+        try:
+            return onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no narrower base
+            raise TercetError(f"ONNX Runtime cannot load {self.name}: {error}") from error

@@ -35,7 +35,7 @@ class Threshold:
     """`estimated` marks one that lies beyond the distances which were measured."""
 
     value: float
-    source: Literal["calibration", "gallery", "calibration and gallery"]
+    source: Literal["calibration", "gallery", "calibration and gallery", "publisher"]
     estimated: bool
 
 
@@ -63,11 +63,15 @@ class Tail:
             return distances[accepted.searchsorted(rates * accepted[-1], "right")]
 
         resolved = min(FEWEST_PAIRS / math.comb(identities, 2), 0.1)
-        fitted = np.geomspace(min(max(resolved / 10, 5 / accepted[-1]), resolved / 2), resolved * 3, 16)
+        fitted = np.geomspace(
+            min(max(resolved / 10, 5 / accepted[-1]), resolved / 2), resolved * 3, 16
+        )
         exponent = _exponent(fitted, quantiles(fitted), identities)
         # Deep in the tail a few look-alikes decide the quantile. They may lower it, but not raise it.
         rates = np.geomspace(min(10 / accepted[-1], resolved), 0.9, 64)
-        bound = np.where(rates < resolved, quantiles(resolved) * (rates / resolved) ** exponent, np.inf)
+        bound = np.where(
+            rates < resolved, quantiles(resolved) * (rates / resolved) ** exponent, np.inf
+        )
         return cls(rates.tolist(), np.minimum(quantiles(rates), bound).tolist(), exponent, resolved)
 
 
@@ -103,42 +107,59 @@ class Crowd:
         fitted = slice(anchor // 2, end)
         exponent = _exponent(rates[fitted], nearest[fitted], count // 2)  # they pair up
         kept = np.unique(np.geomspace(anchor, count - 1, 32).astype(int))
-        tail = Tail(rates[kept].tolist(), nearest[kept].tolist(), exponent, FEWEST_PAIRS * 2 / count)
+        tail = Tail(
+            rates[kept].tolist(), nearest[kept].tolist(), exponent, FEWEST_PAIRS * 2 / count
+        )
         return cls(tail, (2 / anchor) ** 0.5)
 
 
-def verification_threshold(calibration: Calibration | None, far: float) -> Threshold | None:
+def verification_threshold(
+    calibration: Calibration | None, far: float, published: float | None = None
+) -> Threshold | None:
     """The distance within which this share of the pairs of different identities fall."""
-    if calibration is None or (value := calibration.tail.at(far)) < RESOLUTION:
-        return None
-    return Threshold(value, "calibration", far < calibration.tail.resolved)
+    if calibration is None:
+        return None if published is None else Threshold(published, "publisher", estimated=True)
+    return _usable(
+        Threshold(calibration.tail.at(far), "calibration", far < calibration.tail.resolved)
+    )
 
 
 def identification_threshold(
-    calibration: Calibration | None, crowd: Crowd | None, identities: int, false_accepts: float, images: int = 1
+    calibration: Calibration | None,
+    crowd: Crowd | None,
+    identities: int,
+    false_accepts: float,
+    images: int = 1,
+    published: float | None = None,
 ) -> Threshold | None:
     """The distance within which this share of strangers come to some enrolled identity.
 
     Each identity gets an equal part of that share, and divides it among its `images`. So one with
-    many images draws no more strangers than the others.
+    many images draws no more strangers than the others. A `published` threshold stands in for a
+    calibration, and a gallery can only tighten it.
     """
     rate = -math.log1p(-false_accepts) / images
-    own = verification_threshold(calibration, rate / identities)
-    if crowd is None or (calibration and own is None):
+    own = verification_threshold(calibration, rate / identities, published)
+    if crowd is None:
         return own
-    value, estimated = crowd.tail.at(rate), rate < crowd.tail.resolved
-    if calibration is None or own is None:
-        return Threshold(value, "gallery", estimated) if value >= RESOLUTION else None
+    gallery = Threshold(crowd.tail.at(rate), "gallery", rate < crowd.tail.resolved)
+    if calibration is None:
+        return own if own and own.value < gallery.value else _usable(gallery)
+    if own is None:
+        return None
 
-    # The calibration knows the tail's shape, and the gallery knows how crowded these identities are.
+    # The calibration knows the tail's shape, and the gallery how crowded these identities are.
     anchor = max(rate, crowd.tail.rates[0])
-    expected = calibration.tail.at(anchor / identities)
-    crowding = crowd.tail.at(anchor) / expected
+    crowding = crowd.tail.at(anchor) / calibration.tail.at(anchor / identities)
     weight = identities / (identities + EVEN_ENROLLED)
     # A gallery that is more crowded than chance can explain is believed, however small it is.
     chance = math.exp(3 * crowd.noise * calibration.tail.exponent)
     value = own.value * min(crowding**weight, crowding * chance)
-    return Threshold(value, "calibration and gallery", own.estimated and estimated) if value >= RESOLUTION else None
+    return _usable(Threshold(value, "calibration and gallery", own.estimated and gallery.estimated))
+
+
+def _usable(threshold: Threshold) -> Threshold | None:
+    return threshold if threshold.value >= RESOLUTION else None
 
 
 def _exponent(rates: NDArray[Any], distances: NDArray[Any], identities: int) -> float:
@@ -155,7 +176,11 @@ def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
     lengths = np.einsum("ij,ij->i", vectors, vectors)
 
     def beyond(floor: float, rows: NDArray[Any]) -> NDArray[Any]:
-        least, step, doubled = np.full(len(rows), np.inf), max(DISTANCES_AT_ONCE // len(rows), 1), -2 * vectors[rows]
+        least, step, doubled = (
+            np.full(len(rows), np.inf),
+            max(DISTANCES_AT_ONCE // len(rows), 1),
+            -2 * vectors[rows],
+        )
         for first in range(0, count, step):
             found = doubled @ vectors[first : first + step].T
             found += lengths[first : first + step]

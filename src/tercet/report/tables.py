@@ -7,7 +7,6 @@ from tercet.evaluation.measure import Comparison, Evaluation
 from tercet.metrics.intervals import Interval
 from tercet.metrics.retrieval import HEADLINE, Means, Retrieval
 from tercet.metrics.verification import FEWEST_ERRORS
-from tercet.model.thresholds import FAR
 
 _HEADLINE = ["recall@1", "mAP", "MAP@R"]
 
@@ -60,7 +59,7 @@ def detail_tables(result: Evaluation) -> list[Table]:
     pairs = f"{found.genuine_pairs:,} pairs of one identity and {found.impostor_pairs:,} of two."
     if at := found.at_threshold:
         far = _rate(at.far) if at.far else f"unresolved (fewer than {FEWEST_ERRORS} pairs)"
-        pairs += f" The model's threshold for a FAR of {FAR:.1%}, {at.threshold:.3f}, gives a TAR of {at.tar:.1%}; its FAR here is {far}."
+        pairs += f" The model's own threshold, {at.threshold:.3f}, gives a TAR of {at.tar:.1%}; its FAR here is {far}."
     trials = [
         [
             f"{each.enrolled:,}",

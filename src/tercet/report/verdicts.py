@@ -38,6 +38,7 @@ def training_verdict(
     before: Retrieval, after: Evaluation, gain: Difference, ending: str, trained: bool
 ) -> str:
     opening = f"{_ENDINGS[ending]} " if ending in _ENDINGS else ""
+    opening += _caveat(after) if after.seen_in_training else ""
     if not trained:
         return (
             f"{opening}Training did not help on validation, so the model is the starting network."

@@ -8,7 +8,7 @@ from tercet.data.splits import SplitBy
 from tercet.errors import ArgumentError, require_choice
 from tercet.settings import setting
 
-PresetName = Literal["photos", "glyphs"]
+PresetName = Literal["photos", "glyphs", "faces"]
 Mining = Literal["all", "hard", "semihard", "nearest-farther", "random"]
 Reduction = Literal["active", "mean", "sum"]
 
@@ -19,9 +19,14 @@ class TrainConfig:
 
     preset: PresetName = setting(
         "photos",
-        "photos adapts a pretrained backbone. glyphs trains a small grey network from scratch.",
+        "photos adapts a pretrained backbone, and faces does so on aligned faces. glyphs trains a small grey network from scratch.",
     )
-    backbone: str | None = setting(None, "A timm backbone, in place of the preset's network.")
+    backbone: str | None = setting(
+        None, "A timm backbone, in place of the preset's network. With --freeze, any model."
+    )
+    freeze: bool = setting(
+        False, "Embed the images once with the backbone, and train only a linear head."
+    )
     minutes: float | None = setting(
         None, "Time for the training loop. By default it grows with the data."
     )
@@ -85,6 +90,10 @@ class TrainConfig:
                 )
         if self.minutes is not None and self.samples is not None:
             raise ArgumentError("Give the budget with --minutes or with --samples, not both.")
+        if self.freeze and (self.mirror or self.turns or self.size):
+            raise ArgumentError(
+                "--freeze embeds each image once, so --mirror, --turns and --size cannot apply."
+            )
         if self.mirror and self.turns:
             raise ArgumentError(
                 "With --turns a mirror image is a new identity, so --mirror cannot hold too."
@@ -99,42 +108,59 @@ class TrainConfig:
 class Augmentation:
     """How far each random change goes, either way. `erase` is the share of images with a hole."""
 
-    angle: float
-    zoom: float
-    stretch: float
-    shear: float
-    shift: float
-    light: float
-    erase: float
+    angle: float = 0
+    zoom: float = 0
+    stretch: float = 0
+    shear: float = 0
+    shift: float = 0
+    light: float = 0
+    erase: float = 0
 
 
 @dataclass(frozen=True)
 class Preset:
-    """The default budget is `pace` minutes times the root of the number of training images."""
+    """The default budget is `pace` minutes times the root of the number of training images.
+
+    `frozen` is the model that --freeze builds on.
+    """
 
     defaults: TrainConfig
     augmentation: Augmentation
-    grey: bool
     pace: float
+    frozen: str = "resnet18.tv_in1k"
+    faces: bool = False
     weight_decay: float = 0.05
 
 
+_PRETRAINED = TrainConfig(
+    backbone="resnet18.tv_in1k", mining="all", learning_rate=1e-4, identities=16, images=4,
+    size=112, mirror=True, turns=False,
+)  # fmt: skip
+_FROM_SCRATCH = TrainConfig(
+    mining="semihard",
+    learning_rate=3e-3,
+    identities=32,
+    images=4,
+    size=32,
+    mirror=False,
+    turns=True,
+)
 PRESETS = {
     "photos": Preset(
-        TrainConfig(
-            backbone="resnet18.a1_in1k", mining="all", learning_rate=1e-3, identities=16, images=4,
-            size=112, mirror=True, turns=False,
-        ),
-        Augmentation(angle=0.15, zoom=0.15, stretch=0.05, shear=0.0, shift=0.15, light=0.25, erase=0.5),
-        grey=False,
+        _PRETRAINED,
+        Augmentation(angle=0.15, zoom=0.15, stretch=0.05, shift=0.15, light=0.25, erase=0.5),
         pace=0.1,
     ),
+    "faces": Preset(
+        _PRETRAINED,
+        Augmentation(angle=0.05, zoom=0.05, shift=0.05, light=0.25, erase=0.5),
+        pace=0.1,
+        frozen="faces",
+        faces=True,
+    ),
     "glyphs": Preset(
-        TrainConfig(
-            mining="semihard", learning_rate=3e-3, identities=32, images=4, size=32, mirror=False, turns=True
-        ),
-        Augmentation(angle=0.25, zoom=0.14, stretch=0.14, shear=0.2, shift=0.15, light=0.0, erase=0.0),
-        grey=True,
+        _FROM_SCRATCH,
+        Augmentation(angle=0.25, zoom=0.14, stretch=0.14, shear=0.2, shift=0.15),
         pace=0.04,
     ),
-}  # fmt: skip
+}

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tercet.data.batches import in_batches
 from tercet.data.dataset import Dataset, Skipped
 from tercet.data.images import read_image
-from tercet.data.preprocessing import Pixels, Preprocessing, digest, in_batches
 from tercet.errors import ImageError, TercetError
 from tercet.labels import Codes
 from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder
+from tercet.model.preprocessing import Pixels, Preprocessing
 from tercet.progress import track
 
 # Larger sets of crops are kept in a temporary file, which the system pages in as it can.
@@ -57,12 +58,15 @@ def input_shape(data: Dataset, size: int, grey: bool) -> Preprocessing:
 def load_crops(data: Dataset, preprocessing: Preprocessing) -> Crops:
     pixels = _room_for((len(data), *preprocessing.shape))
     digests, unreadable = np.zeros(len(data), np.int64), dict[int, Skipped]()
-    crops = (crop for batch in in_batches(preprocessing, data.paths) for crop in batch)
+    if preprocessing.faces:
+        preprocessing.load_detector()
+    batches = in_batches(lambda path: preprocessing.crops(path, data.face)[0], data.paths)
+    crops = (crop for batch in batches for crop in batch)
     for i, crop in enumerate(track(crops, len(data), "Reading")):
         if isinstance(crop, ImageError):
             unreadable[i] = Skipped(crop.path, crop.reason)
         else:
-            pixels[i], digests[i] = crop, digest(crop)
+            pixels[i], digests[i] = crop.pixels, crop.digest
     places = np.delete(np.arange(len(data)), list(unreadable))
     return Crops(data.without(unreadable), digests[places], places, pixels)
 

@@ -11,14 +11,20 @@ from tercet.model.networks import Adapter
 
 # This share of the mean variance is added in every direction, as the estimate is rough.
 SHRINKAGE = 1.0
-OWN = 1.0
+# The backbone's own features start at this size beside the stripes, which tell identities apart better.
+OWN = 0.3
 
 
 @torch.no_grad()
 def whiten(adapter: Adapter, neck: nn.BatchNorm1d, features: Tensor, labels: Tensor) -> None:
     """Set the projection to whiten the features within identities, and keep what varies most."""
     features = features.float().cpu()
-    scale = torch.cat([part.var(0).sum().rsqrt().expand(part.shape[1]) for part in features.split(adapter.widths, 1)])
+    scale = torch.cat(
+        [
+            part.var(0).sum().rsqrt().expand(part.shape[1])
+            for part in features.split(adapter.widths, 1)
+        ]
+    )
     scale[: adapter.widths[0]] *= OWN
     rows = (features - features.mean(0)) * scale
     _, codes, counts = labels.unique(return_inverse=True, return_counts=True)
@@ -37,6 +43,10 @@ def whiten(adapter: Adapter, neck: nn.BatchNorm1d, features: Tensor, labels: Ten
     outputs = features @ weight.T
     adapter.projection.weight.copy_(weight)
     neck.load_state_dict(
-        {"weight": sizes / sizes.square().mean().sqrt(), "running_mean": outputs.mean(0), "running_var": outputs.var(0)},
+        {
+            "weight": sizes / sizes.square().mean().sqrt(),
+            "running_mean": outputs.mean(0),
+            "running_var": outputs.var(0),
+        },
         strict=False,
     )

@@ -1,0 +1,45 @@
+"""Preparing images on all the cores, in order and in bounded memory."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from tercet.errors import ImageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BATCH = 64
+
+
+def in_batches(
+    prepare: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[list[Result | ImageError]]:
+    """Prepare the items in order, a few batches ahead, on as many threads as there are cores."""
+
+    def attempt(item: Item) -> Result | ImageError:
+        try:
+            return prepare(item)
+        except ImageError as error:
+            return type(error)(
+                error.path, error.reason
+            )  # without the frames, which hold the pixels
+
+    def run(first: int, last: int) -> list[Result | ImageError]:
+        return [attempt(item) for item in items[first:last]]
+
+    threads = min(os.cpu_count() or 1, 8, len(items))
+    if threads <= 1:
+        yield from (run(first, first + BATCH) for first in range(0, len(items), BATCH))
+        return
+    size = min(BATCH, -(-len(items) // threads))
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[Future[list[Result | ImageError]]] = deque()
+        for first in range(0, len(items), size):
+            ahead.append(pool.submit(run, first, first + size))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()

@@ -1,0 +1,56 @@
+"""Published model files: fetched once, checked, and then used offline."""
+
+import hashlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from tercet.errors import TercetError
+from tercet.outputs import replacing
+from tercet.progress import say
+
+
+@dataclass(frozen=True)
+class Published:
+    repository: str
+    name: str
+    sha256: str
+
+    @property
+    def url(self) -> str:
+        return f"https://huggingface.co/{self.repository}/resolve/main/{self.name}"
+
+    def fetch(self) -> Path:
+        """The file in $TERCET_MODELS or ~/.cache/tercet, downloaded if it is not there."""
+        path = Path(os.environ.get("TERCET_MODELS") or "~/.cache/tercet").expanduser() / self.name
+        if not path.is_file():
+            downloaded = self._checked(self._download(path))
+            with replacing(path) as draft:
+                shutil.copyfile(downloaded, draft)
+        return self._checked(path)
+
+    def _download(self, path: Path) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        say(f"Downloading {self.name} from huggingface.co.")
+        try:
+            return Path(hf_hub_download(self.repository, self.name))
+        except Exception as error:  # the hub's client and its HTTP library each have their own
+            raise TercetError(
+                f"Cannot download {self.name} ({type(error).__name__}). Get it from\n  {self.url}\n"
+                f"and put it in {path.parent}, or set TERCET_MODELS to the folder that holds it."
+            ) from error
+
+    def _checked(self, path: Path) -> Path:
+        if sha256(path) != self.sha256:
+            raise TercetError(
+                f"{path} is not the published file: its SHA-256 should be {self.sha256}. "
+                f"Delete it, or replace it with {self.url}"
+            )
+        return path
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Finding faces, choosing among them, and aligning them. It needs the extra `faces`."""

@@ -1,0 +1,48 @@
+"""A face in a photo, and which of several is the photo's subject."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Box = tuple[int, int, int, int]  # left, top, width, height
+Choice = Literal["subject", "central", "largest"]
+
+# The subject has this many times the prominence of any other face.
+CLEAR_LEAD = 2.0
+
+
+@dataclass(frozen=True)
+class Face:
+    """`corners` are the top left and bottom right. `landmarks` are the eyes, nose and mouth's ends."""
+
+    corners: NDArray[Any]
+    landmarks: NDArray[Any]
+    score: float
+
+    @property
+    def area(self) -> float:
+        return float(np.prod(self.corners[1] - self.corners[0]))
+
+    def moved(self, scale: Any, shift: Any = 0) -> "Face":
+        return Face(self.corners * scale + shift, self.landmarks * scale + shift, self.score)
+
+    def box(self, size: tuple[int, int]) -> Box:
+        """The part of it that lies inside a photo of this size."""
+        (left, top), (right, bottom) = self.corners.clip(0, size).round().astype(int).tolist()
+        return left, top, right - left, bottom - top
+
+
+def choose(faces: list[Face], size: tuple[int, int], choice: Choice) -> Face | None:
+    """None if a subject is asked for, and no face clearly is it."""
+    offsets = np.array([2 * face.corners.mean(0) / size - 1 for face in faces])
+    areas = np.array([np.prod(face.box(size)[2:]) for face in faces])
+    if choice == "central":
+        return faces[np.linalg.norm(offsets * size, axis=1).argmin()]
+    if choice == "largest":
+        return faces[areas.argmax()]
+    # A face at the very edge counts half. So among faces of one size, none is ever clear.
+    prominence = areas * (1 - np.abs(offsets).max(1).clip(max=1) / 2)
+    best, *others = np.argsort(-prominence)
+    return None if others and prominence[best] < CLEAR_LEAD * prominence[others[0]] else faces[best]

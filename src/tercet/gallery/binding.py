@@ -1,0 +1,55 @@
+"""Which model a gallery belongs to, and where to find it again."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tercet.errors import TercetError
+from tercet.model.embedder import Embedder
+from tercet.outputs import PathLike
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A model's folder is also kept relative to the gallery's, so that the two can move together."""
+
+    fingerprint: str
+    dimension: int
+    location: str
+    relative_location: str | None
+
+    @classmethod
+    def of(cls, model: Embedder, folder: Path) -> Self:
+        relative = None
+        if Path(model.location).is_absolute():
+            with suppress(ValueError):  # on another drive
+                relative = Path(os.path.relpath(model.location, folder)).as_posix()
+        return cls(model.config.fingerprint, model.dimension, model.location, relative)
+
+    def find(self, gallery: PathLike, folder: Path) -> Embedder:
+        if self.relative_location is None:
+            return self.require(Embedder.load(self.location), gallery)
+        failure = TercetError(
+            f"The model of {gallery} is no longer at {self.location}. If it has moved, run: "
+            f"tercet gallery adopt {gallery} --model FOLDER"
+        )
+        for place in dict.fromkeys(
+            [(folder / self.relative_location).resolve(), Path(self.location)]
+        ):
+            try:
+                if place.is_dir():
+                    return self.require(Embedder.load(place), gallery)
+            except TercetError as error:
+                failure = error
+        raise failure
+
+    def require(self, model: Embedder, gallery: PathLike) -> Embedder:
+        if (model.config.fingerprint, model.dimension) != (self.fingerprint, self.dimension):
+            raise TercetError(
+                f"{gallery} was made with a different model than {model.location} is now, and "
+                "vectors from two models cannot be compared. To move it to this one, run: "
+                f"tercet gallery rebuild {gallery} --model {model.location}"
+            )
+        return model

@@ -1,0 +1,159 @@
+"""The one way from an image to a network's input, in training, evaluation and recognition."""
+
+import hashlib
+import io
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from tercet.data.images import ImageLike, describe, read_image
+from tercet.downloads import Published
+from tercet.errors import FaceError, NoFaceError, extra
+from tercet.faces.face import Box, Choice, Face, choose
+
+if TYPE_CHECKING:
+    from tercet.faces.detection import Detector
+
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+YUNET = Published(
+    "opencv/face_detection_yunet",
+    "face_detection_yunet_2023mar.onnx",
+    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
+)
+# Images are decoded with at least this shorter side, which is also that of a gallery's copies.
+SMALL_COPY = 320
+SEARCHED_FOR_FACES = 960
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A network's input, as (height, width, channels).
+
+    For a face, `box` is its place in the photo, and `others` counts the faces that were passed
+    over. `picture` is a small copy of the image, or of the face's surroundings, if one was asked for.
+    """
+
+    pixels: Pixels
+    box: Box | None = None
+    others: int = 0
+    picture: bytes | None = None
+
+    @property
+    def digest(self) -> int:
+        """The content as 64 bits: the same for a copy under any name or lossless format."""
+        return int.from_bytes(hashlib.sha256(self.pixels.data).digest()[:8], signed=True)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Stretch the whole image to this size, so that nothing at its edges is lost.
+
+    With `faces`, take an aligned face instead, with `margin` of its usual width added on each side.
+    """
+
+    height: int
+    width: int
+    grey: bool = False
+    faces: bool = False
+    margin: float = 0.0
+    detector: Path | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 1 if self.grey else 3
+
+    def __call__(self, source: ImageLike, face: Choice = "subject") -> Pixels:
+        return self.crops(source, face)[0].pixels
+
+    def crops(
+        self, source: ImageLike, face: Choice | Literal["all"], pictures: bool = False
+    ) -> list[Crop]:
+        """One crop or, for "all" of a photo's faces, one each."""
+        if self.faces:
+            return self._faces(source, face, pictures)
+        image = read_image(source, max(SMALL_COPY, self.height, self.width))
+        return [Crop(self._fit(image), picture=_small_copy(image) if pictures else None)]
+
+    def _faces(
+        self, source: ImageLike, choice: Choice | Literal["all"], pictures: bool
+    ) -> list[Crop]:
+        detect = self.load_detector()
+        from tercet.faces.alignment import align, similarity
+
+        image = _in_colour(source, SEARCHED_FOR_FACES)
+        found = faces = detect(image)
+        if not found:
+            raise NoFaceError(describe(source), "no face was found in it")
+        if choice != "all":
+            if (subject := choose(found, image.size, choice)) is None:
+                raise FaceError(
+                    describe(source),
+                    f"it shows {len(found)} faces, and none is clearly the subject. Crop it, or "
+                    "choose with --face largest or --face central",
+                )
+            faces = [subject]
+
+        side, full_size = max(self.height, self.width), image.info["full_size"]
+        enlargement = max(abs(similarity(face, side, self.margin)[0]) for face in faces)
+        if (
+            enlargement > 1.25 and image.size != full_size
+        ):  # a small face needs pixels that were dropped
+            size, image = image.size, _in_colour(source, int(min(image.size) * enlargement))
+            faces = [face.moved(np.divide(image.size, size)) for face in faces]
+        return [
+            Crop(
+                self._fit(Image.fromarray(align(image, face, side, self.margin))),
+                face.moved(np.divide(full_size, image.size)).box(full_size),
+                len(found) - len(faces),
+                _small_copy(_surroundings(image, face)) if pictures else None,
+            )
+            for face in faces
+        ]
+
+    def load_detector(self) -> "Detector":
+        return _detector(self.detector)
+
+    def _fit(self, image: Image.Image) -> Pixels:
+        if self.grey:
+            image = image.convert("L")
+        crop = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
+        return np.asarray(crop if self.grey else crop.convert("RGB")).reshape(self.shape)
+
+
+@cache
+def _detector(path: Path | None) -> "Detector":
+    with extra("faces", "Finding faces"):
+        from tercet.faces.detection import Detector
+    return Detector(path or YUNET.fetch())
+
+
+def _in_colour(source: ImageLike, side: int) -> Image.Image:
+    image = read_image(source, side)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _surroundings(image: Image.Image, face: Face) -> Image.Image:
+    """Enough for any alignment, and little of anyone else."""
+    centre, reach = face.corners.mean(0), 0.9 * np.ptp(face.corners, axis=0).max()
+    left, top, width, height = Face(centre + reach * np.array([[-1], [1]]), face.landmarks, 0).box(
+        image.size
+    )
+    return image.crop((left, top, left + width, top + height))
+
+
+def _small_copy(image: Image.Image) -> bytes:
+    """Small enough to store, large enough to embed again, and free of the photo's metadata."""
+    copy, file = image.copy(), io.BytesIO()
+    copy.thumbnail((SMALL_COPY, SMALL_COPY), Image.Resampling.BILINEAR)
+    if copy.width * copy.height <= 128 * 128:  # here JPEG's loss would show in the vector
+        copy.save(file, "PNG", compress_level=1)
+    else:
+        copy.save(file, "JPEG", quality=95)
+    return file.getvalue()

@@ -1,0 +1,106 @@
+"""What a model's name stands for."""
+
+import os
+import re
+from pathlib import Path
+
+from tercet.downloads import Published
+from tercet.errors import TercetError
+from tercet.model.folder import (
+    FILES,
+    ONNX,
+    WEIGHTS,
+    Architecture,
+    ModelConfig,
+    Seen,
+    read_description,
+)
+from tercet.model.preprocessing import Preprocessing
+from tercet.model.runners import Function, FunctionRunner, OnnxRunner, Runner, grey_values
+from tercet.model.thresholds import Calibration
+from tercet.outputs import PathLike
+
+SFACE = Published(
+    "opencv/face_recognition_sface",
+    "face_recognition_sface_2021dec.onnx",
+    "0ba9fbfa01b5270c96627c4ef784da859931e02f04419c829e83484087c34e79",
+)
+SFACE_COSINE = 0.363
+PIXELS = ModelConfig(
+    Architecture("pixels", 1024), Preprocessing(32, 32, grey=True), "pixels", "built in", "MIT"
+)
+FUNCTION = "function:"
+
+
+def open_model(
+    model: PathLike, function: Function | None
+) -> tuple[str, ModelConfig, Runner, Calibration | None, Seen]:
+    """Where to find it again, and its parts."""
+    name = os.fspath(model)
+    if model == "pixels":
+        return name, PIXELS, FunctionRunner(grey_values), None, Seen()
+    if model == "faces":
+        return name, *_sface(), None, Seen()
+    if name.startswith("timm:"):
+        from tercet.model.networks import TorchRunner, timm_network
+
+        network = timm_network(name)
+        return name, network.describe(), TorchRunner(network), None, Seen()
+    if name.startswith(FUNCTION):
+        raise TercetError(
+            f"{name} is a Python function, so only Python can use it: pass it as the model."
+        )
+
+    local = Path(name).is_dir()
+    folder = Path(name).resolve() if local else _download(model)
+    config, calibration, seen = read_description(folder)
+    runner: Runner
+    if (folder / ONNX).exists():
+        weights = folder / WEIGHTS if (folder / WEIGHTS).exists() else None
+        runner = OnnxRunner((folder / ONNX).read_bytes(), name, weights)
+    elif found := grey_values if config.weights == PIXELS.weights else function:
+        runner = FunctionRunner(found)
+    else:
+        raise TercetError(
+            f"{name} holds only the thresholds of {config.architecture.backbone}. In Python, "
+            "load it with that function: Embedder.load(folder, function)."
+        )
+    return str(folder) if local else name, config, runner, calibration, seen
+
+
+def _sface() -> tuple[ModelConfig, Runner]:
+    config = ModelConfig(
+        Architecture(f"onnx:{SFACE.name}", 128),
+        Preprocessing(112, 112, faces=True),
+        weights=SFACE.sha256,
+        source=f"SFace (Zhong and others, 2021), from huggingface.co/{SFACE.repository}",
+        licence="Apache-2.0",
+        published_threshold=2 - 2 * SFACE_COSINE,
+    )
+    return config, OnnxRunner(SFACE.fetch().read_bytes(), SFACE.name)
+
+
+def _download(model: PathLike) -> Path:
+    name = os.fspath(model)
+    # A mistyped local path is not sent to the hub.
+    if (
+        not (isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+        or Path(name).parent.exists()
+    ):
+        way_out = (
+            f"For an ONNX file, run: tercet import {name} --out DIR"
+            if name.endswith(".onnx")
+            else (
+                "A model is a folder that tercet wrote, the hub id of one, timm:NAME, faces or pixels."
+            )
+        )
+        raise TercetError(f"There is no model folder at {name}. {way_out}")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, allow_patterns=list(FILES)))
+    except Exception as error:  # the hub's client and its HTTP library each have their own
+        raise TercetError(
+            f"There is no model folder at {name}, and huggingface.co gave none by that id "
+            f"({type(error).__name__}). Check the name, or download its files into a folder."
+        ) from error
