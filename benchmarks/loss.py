@@ -120,7 +120,7 @@ def compare(options, rule, count, images, size=128):
 
 
 def peak_memory(count, images, rule, device, dtype):
-    """Print the time, and the most memory in use beyond the inputs, of one step in a new process."""
+    """Print a step's time, and its peak memory beyond the inputs. It needs a new process."""
     tercet.batch_triplet_loss(*make_batch(256, 4, 128, device, dtype), mining=rule).backward()
     rows, labels = make_batch(count, images, 128, device, dtype)
 
@@ -162,8 +162,9 @@ def main():
             ("all", 1024, 4, 512),
             ("all", 1024, 4, 2048),
             ("all", 512, 256),
-        ]
-        + [("hard", 1024, 4, 2048), ("hard", 1024, 512)],
+            ("hard", 1024, 4, 2048),
+            ("hard", 1024, 512),
+        ],
     }
     for table in options.tables:
         if table in cases:

@@ -1,6 +1,7 @@
 """A model's results on Omniglot's evaluation alphabets.
 
-    tercet train OMNIGLOT/images_background --identity-depth 2 --preset glyphs --minutes 5 --out MODEL
+    tercet train OMNIGLOT/images_background --identity-depth 2 --preset glyphs \\
+        --minutes 5 --out MODEL
     python benchmarks/omniglot.py OMNIGLOT MODEL
 
 OMNIGLOT holds images_background, images_evaluation and all_runs, from Lake, Salakhutdinov and
@@ -35,7 +36,7 @@ def one_shot_trials(runs, model, scratch):
 
 
 def open_set(data, model, size, scratch):
-    """The shares recognised and let in at 1%, and recognised with a threshold picked in hindsight."""
+    """The shares let in and recognised at 1%, and recognised with the best threshold for it."""
     paths, labels, random = np.array(data.paths), np.array(data.labels), np.random.default_rng(size)
     own, strangers = [], []
     for draw in range(DRAWS):

@@ -1,4 +1,4 @@
-"""Progress and notices. They go to standard error, and the `tercet` logger's level silences them."""
+"""Progress and notices, on standard error. Raising the `tercet` logger's level silences them."""
 
 import logging
 import sys

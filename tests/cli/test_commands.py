@@ -112,6 +112,9 @@ def test_enrol_identify_and_manage(run, model, few, tmp_path):
     gallery, first, second = tmp_path / "g.db", few / "symbol-200/01.png", few / "symbol-201/01.png"
     assert "--model" in run.error("enroll", gallery, first, "--name", "Ana")
     assert "There is no gallery" in run.error("identify", gallery, first, "--model", "pixels")
+    assert "gone.jpg" in run.error(
+        "enroll", gallery, "gone.jpg", "--name", "A", "--model", "pixels"
+    )
     assert not gallery.exists()
     assert (
         run.json("enroll", gallery, first, "--name", "[red]Ana", "--model", model.location)[

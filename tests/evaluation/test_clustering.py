@@ -32,6 +32,7 @@ def test_clusters_are_the_identities_and_their_table_can_be_enrolled(album, run,
 
 def test_a_threshold_is_the_users_or_else_the_models(album, model, tmp_path):
     assert len(tercet.cluster(album, "pixels", tmp_path / "a.csv", threshold=1e-6).clusters) == 30
-    assert tercet.cluster(album, model, tmp_path / "b.csv").threshold == model.calibration.tail.at(
-        0.001
+    assert (
+        tercet.cluster(album, model, tmp_path / "b.csv").threshold
+        == model.verify(album / "0-0.png", album / "0-1.png").threshold
     )

@@ -1,5 +1,6 @@
 """The loss among the other parts of a real training step."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -96,7 +97,8 @@ def test_kernels_run_where_nothing_can_be_cached_and_load_where_it_can(tmp_path)
     ).touch()  # a file in the folder's place stops even root
     script = (
         "import numpy; from tercet.counting import scans;"
-        "print(scans.nearest(numpy.array([3.0, 2.0])), len(scans.nearest.stats.cache_hits), scans.__file__)"
+        "print(scans.nearest(numpy.array([3.0, 2.0])), len(scans.nearest.stats.cache_hits), "
+        "scans.__file__)"
     )
 
     def run_with_home(home):
@@ -108,3 +110,12 @@ def test_kernels_run_where_nothing_can_be_cached_and_load_where_it_can(tmp_path)
 
     assert run_with_home(os.devnull).startswith(f"2.0 0 {tmp_path}")
     assert [run_with_home(tmp_path / "home")[:5] for _ in range(2)] == ["2.0 0", "2.0 1"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_counts_without_hanging():
+    rows, labels = (each.numpy() for each in batch(512, 64))
+    expected = tercet.evaluate_embeddings(rows, labels).map
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(tercet.evaluate_embeddings, (rows, labels)).get(60).map == expected

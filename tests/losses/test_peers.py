@@ -93,3 +93,18 @@ def test_explicit_triplets():
             rows.chunk(3), None
         ),
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (tercet.TripletLoss(1, "nearest-farther", "mean", **PLAIN), 0.9566149),
+        (tercet.TripletLoss(1, "nearest-farther", "mean"), 0.8100888),
+        (tercet.TripletLoss(1, "hard", "mean", **PLAIN), 2.9777527),
+        (tercet.TripletLoss("soft", "hard", "mean", **PLAIN), 2.1190398),
+    ],
+)
+def test_tensorflow_addons(ours, theirs):
+    """Its version 0.23.0 gave these values. It needs NumPy 1, so it cannot be installed here too."""
+    rows = torch.arange(48 * 6, dtype=torch.float64).square().sin().view(48, 6)
+    assert ours(rows, torch.arange(48) % 9).item() == pytest.approx(theirs, abs=2e-6)

@@ -130,13 +130,15 @@ def test_loading_never_runs_code(folder, tmp_path):
 
 
 def test_recognising_imports_neither_torch_nor_numba(model, few, tmp_path):
-    script = f"""
+    script = """
 import sys, tercet
 from tercet.cli.app import app
-image, model, gallery = {str(few / "symbol-200/01.png")!r}, {model.location!r}, {str(tmp_path / "g.db")!r}
-for words in (["--help"], ["train", "--help"], ["enroll", gallery, image, "--name", "Ana", "--model", model],
+image, model, gallery = sys.argv[1:]
+for words in (["--help"], ["train", "--help"],
+              ["enroll", gallery, image, "--name", "Ana", "--model", model],
               ["identify", gallery, image], ["verify", image, image, "--model", model]):
     app(words, standalone_mode=False)
-assert not {{"torch", "numba", "matplotlib", "timm"}} & set(sys.modules)
+assert not {"torch", "numba", "matplotlib", "timm"} & set(sys.modules)
 """
-    assert "Ana" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    paths = few / "symbol-200/01.png", model.location, tmp_path / "g.db"
+    assert "Ana" in subprocess.check_output([sys.executable, "-c", script, *paths], text=True)

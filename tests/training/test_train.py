@@ -13,6 +13,7 @@ from tercet.model import networks
 from tercet.training import crops, loop
 from tercet.training.augment import augment
 from tercet.training.config import Augmentation, TrainConfig
+from tercet.training.optimizer import Optimizer
 from tercet.training.step import Stepper
 
 STILL = Augmentation()
@@ -69,15 +70,9 @@ def test_a_seed_repeats_a_run_from_memory_or_from_disk(train, symbols, monkeypat
 
 
 def test_the_time_budget_ends_the_schedule(train, symbols, monkeypatch):
-    clock, rates, step = iter(range(10_000)), [], Stepper.step
+    clock, rates = iter(range(10_000)), []
     monkeypatch.setattr(loop, "time", type("Clock", (), {"perf_counter": lambda: next(clock)}))
-
-    def recording(self, *arguments):
-        result = step(self, *arguments)
-        rates.append(self.optimizer.param_groups[0]["lr"])
-        return result
-
-    monkeypatch.setattr(Stepper, "step", recording)
+    monkeypatch.setattr(Optimizer, "step", lambda self, rate: rates.append(rate))
     train(symbols, samples=None, minutes=0.5, learning_rate=0.01)
     assert len(rates) == 30
     assert rates[0] < 0.001 > rates[-1]

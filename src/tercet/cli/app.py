@@ -12,7 +12,7 @@ from tercet.progress import printable
 
 app = typer.Typer(
     name="tercet",
-    help="From a folder of photos to a recogniser that you can trust. To see it all, run: tercet demo",
+    help="From a folder of photos to a recogniser that you can trust. Try: tercet demo",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -20,7 +20,8 @@ app = typer.Typer(
 )
 for command in (
     demo.demo, models.check, models.train, models.evaluate, models.calibrate, models.embed,
-    galleries.enroll, galleries.identify, models.verify, models.cluster, models.import_, models.info,
+    galleries.enroll, galleries.identify, models.verify, models.cluster, models.import_,
+    models.info,
 ):  # fmt: skip
     app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(galleries.manage, name="gallery")

@@ -41,7 +41,8 @@ def demo(
     model, gallery = root / "model", root / "gallery.db"
 
     show(
-        f"Drawing {TRAINING} made-up symbols into {symbols}, and {UNSEEN} others into {unseen}, {IMAGES} times each."
+        f"Drawing {TRAINING} made-up symbols into {symbols}, and {UNSEEN} others into {unseen}, "
+        f"{IMAGES} times each."
     )
     draw_symbols(symbols, range(TRAINING), IMAGES)
     new = draw_symbols(unseen, range(TRAINING, TRAINING + UNSEEN), IMAGES)
@@ -89,5 +90,6 @@ def demo(
         visitors,
     )
     show(
-        "\nRun the same commands on a folder of your own. For photos, leave out --preset and --minutes."
+        "\nRun the same commands on a folder of your own. For photos, leave out --preset and "
+        "--minutes."
     )

@@ -72,7 +72,7 @@ def enroll(
             max_skipped=reading.max_skipped,
             face=reading.face,
         )
-    with tercet.Gallery(gallery, model, keep_images) as opened:
+    with tercet.Gallery(gallery, model, keep_images, create=False) as opened:
         result = opened.enroll_data(
             replace(data, source=sources[0] if len(sources) == 1 else "your list")
         )
@@ -87,7 +87,8 @@ def enroll(
         f" {result.already_enrolled:,} more were there already." if result.already_enrolled else ""
     )
     return show(
-        f"Enrolled {counted(result.enrolled, 'image')} of {counted(result.identities, 'identity')} in {gallery}.{already}"
+        f"Enrolled {counted(result.enrolled, 'image')} of {counted(result.identities, 'identity')} "
+        f"in {gallery}.{already}"
     )
 
 
@@ -143,7 +144,10 @@ def _source(match: "Match") -> str:
     if match.advice:
         return match.advice
     if match.threshold_source == "publisher":
-        return "The threshold is the model's publisher's, whatever --false-accepts asks. See: tercet calibrate --help"
+        return (
+            "The threshold is the publisher's, whatever --false-accepts asks. "
+            "For one that follows it, see: tercet calibrate --help"
+        )
     estimated = ", as an estimate: too few identities are at hand to measure so low a rate"
     return f"The threshold is from the {match.threshold_source}{estimated * match.estimated}."
 

@@ -39,7 +39,8 @@ def check(data: Data, *, reading: Reading, json: Json = False) -> None:
     )
     if result.single_image_identities:
         show(
-            f"With one image, and so only of use as negatives: {counted(result.single_image_identities, 'identity')}."
+            "With one image, and so only of use as negatives: "
+            f"{counted(result.single_image_identities, 'identity')}."
         )
     findings = {
         "Skipped": [f"{each.path}: {each.reason}" for each in result.skipped],
@@ -165,8 +166,10 @@ def calibrate(
     if json:
         return show_json(result)
     return show(
-        f"Calibrated on {counted(result.images, 'image')} of {result.identities:,} identities. For a FAR of "
-        f"{FAR:.1%}, the threshold is {result.threshold:.4g}{' (estimated)' if result.estimated else ''}.\n"
+        f"Calibrated on {counted(result.images, 'image')} of {result.identities:,} identities. For "
+        "a FAR of "
+        f"{FAR:.1%}, the threshold is "
+        f"{result.threshold:.4g}{' (estimated)' if result.estimated else ''}.\n"
         f"For a gallery to use it, run: tercet gallery adopt GALLERY --model {out}"
     )
 
@@ -219,7 +222,8 @@ def verify(
         return show(f"undecided: distance {result.distance:.4g}")
     answer, estimated = "same" if result.same else "different", "estimated " * result.estimated
     return show(
-        f"{answer}: distance {result.distance:.4g}, threshold {result.threshold:.4g} ({estimated}from the {result.threshold_source})"
+        f"{answer}: distance {result.distance:.4g}, threshold {result.threshold:.4g} "
+        f"({estimated}from the {result.threshold_source})"
     )
 
 
@@ -243,8 +247,10 @@ def cluster(
     if json:
         return show_json(result)
     return show(
-        f"Found {counted(len(result.clusters), 'cluster')} among {sum(map(len, result.clusters)):,} images, with a threshold of "
-        f"{result.threshold:.3g} from the {result.threshold_source}.\nPut names for the labels in {out}, and pass it to enroll or train."
+        f"Found {counted(len(result.clusters), 'cluster')} among "
+        f"{sum(map(len, result.clusters)):,} images, with a threshold of "
+        f"{result.threshold:.3g} from the {result.threshold_source}.\nPut names for the labels in "
+        f"{out}, and pass it to enroll or train."
     )
 
 

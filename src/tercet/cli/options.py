@@ -15,7 +15,7 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A folder with one subfolder per identity, or a table with the columns path and label.",
+        help="A folder with a subfolder for each identity, or a table of path and label.",
     ),
 ]
 GalleryFile = Annotated[str, typer.Argument(metavar="GALLERY", help="The gallery's file.")]

@@ -186,9 +186,9 @@ def _sweep_share(
 
 @kernel
 def _weigh(
-    row: Array, start: int, stop: int, own_id: int, column_ids: Array, scratch: Array, places: Array,
-    rule: int, margin: float, soft: bool, squared: bool, survey: bool, seed: np.uint64,
-    totals: Array,
+    row: Array, start: int, stop: int, own_id: int, column_ids: Array, scratch: Array,
+    places: Array, rule: int, margin: float, soft: bool, squared: bool, survey: bool,
+    seed: np.uint64, totals: Array,
 ) -> int:  # fmt: skip
     """Replace an anchor's squared distances with their weights, and count those that are not 0."""
     number, beyond = row.dtype.type, far(row)

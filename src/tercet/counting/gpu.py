@@ -84,8 +84,8 @@ def _slope(distance: tl.tensor, SQUARED: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def _count(
-    row: tl.tuple, span: tl.tuple, low: tl.tensor, high: tl.tensor, weights: tl.tensor, add: tl.tensor,
-    SQUARED: tl.constexpr, WEIGH: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
+    row: tl.tuple, span: tl.tuple, low: tl.tensor, high: tl.tensor, weights: tl.tensor,
+    add: tl.tensor, SQUARED: tl.constexpr, WEIGH: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Count the negatives from `low` up to `high` for each positive, and sum their losses."""
     counts = tl.zeros((K, J), tl.int32)
@@ -157,8 +157,9 @@ def _wide_sum(values: tl.tensor) -> tl.tensor:
 
 @triton.jit(do_not_specialize=["width"])
 def weigh_row(
-    products: tl.tensor, norms: tl.tensor, starts: tl.tensor, stops: tl.tensor, ids: tl.tensor, column_norms: tl.tensor, column_ids: tl.tensor,
-    weights: tl.tensor, totals: tl.tensor, seeds: tl.tensor, width: tl.tensor, margin: tl.tensor,
+    products: tl.tensor, norms: tl.tensor, starts: tl.tensor, stops: tl.tensor, ids: tl.tensor,
+    column_norms: tl.tensor, column_ids: tl.tensor, weights: tl.tensor, totals: tl.tensor,
+    seeds: tl.tensor, width: tl.tensor, margin: tl.tensor,
     MINING: tl.constexpr, PICKS: tl.constexpr, SOFT: tl.constexpr, SQUARED: tl.constexpr,
     SURVEY: tl.constexpr, TOTALS: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
 ) -> None:  # fmt: skip

@@ -6,6 +6,7 @@ do the work. Numba's pools are no way out: they abort after a fork or under conc
 """
 
 import ctypes
+import multiprocessing
 import os
 import sys
 from collections.abc import Callable
@@ -20,6 +21,7 @@ Result = TypeVar("Result")
 # Below this many multiply-adds each, threads cost more than they save.
 WORK_PER_THREAD = 4_000_000
 
+_IMPORTED_IN = os.getpid()
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -30,7 +32,9 @@ def share_out(job: Callable[[int, int], Result], work: int, most: int) -> list[R
     shares = min(threads, most, work // WORK_PER_THREAD)
     if shares <= 1:
         return [job(0, 1)]
-    if not (torch and (parallel := _openmp(torch._C.__file__))):
+    # OpenMP hangs in a forked child, and any child of multiprocessing may be one.
+    child = os.getpid() != _IMPORTED_IN or multiprocessing.parent_process()
+    if child or not (torch and (parallel := _openmp(torch._C.__file__))):
         return list(_pool(os.getpid()).map(job, range(shares), [shares] * shares))
 
     waiting, results, errors = iter(range(shares)), {}, []

@@ -124,7 +124,8 @@ def _is_split(folder: str, found: list[Found]) -> bool:
     others = sorted({names[0] for names, _ in found if names} - parts)
     if not parts and len(others) > 1 and all(name.lower() in PARTS for name in others):
         raise TercetError(
-            f"{folder} is split into {', '.join(others)}, but these have no subfolder for each identity."
+            f"{folder} is split into {', '.join(others)}, but these have no subfolder for each "
+            "identity."
         )
     if len(parts) > 1 and others:
         raise TercetError(

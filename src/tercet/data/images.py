@@ -198,7 +198,7 @@ def _to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
 
 @lru_cache(maxsize=16)
 def _to_srgb(profile: bytes, mode: str) -> Any:
-    """The transform, or None for a profile that is damaged or unsuited, which viewers ignore too."""
+    """The transform, or None for a damaged or unsuited profile, which viewers ignore too."""
     from PIL import ImageCms
 
     try:

@@ -135,7 +135,7 @@ def _by_group(
     share: float | None,
     random: np.random.Generator,
 ) -> Codes:
-    """Hold out whole groups, about the same share of each identity's, and never its last two images."""
+    """Hold out whole groups: a like share of each identity, and never its last two images."""
     left, sizes = np.bincount(labels), np.bincount(labels)
     rows_of = defaultdict(list)
     for row, group in enumerate(groups.tolist()):

@@ -24,7 +24,10 @@ IMAGES_EACH, MOST_IMAGES = 20, 30_000
 
 @dataclass(frozen=True)
 class Calibrated:
-    """`threshold` is `verify`'s at its default rate. Identities that were trained on are `left_out`."""
+    """`threshold` is `verify`'s at its default rate.
+
+    Identities that were trained on are `left_out`.
+    """
 
     model: str
     identities: int
@@ -61,7 +64,8 @@ def calibrate(
     result = with_calibration(embedder, unseen)
     if not (result.calibration and (threshold := verification_threshold(result.calibration, FAR))):
         raise TercetError(
-            f"Cannot calibrate on {listed.source}: the model gives different identities the same vector."
+            f"Cannot calibrate on {listed.source}: the model gives different identities the same "
+            "vector."
         )
     result.save(out, overwrite)
     counts = result.calibration.identities, result.calibration.images, left_out

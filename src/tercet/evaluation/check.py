@@ -2,7 +2,8 @@
 
 import statistics
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tercet.data.batches import in_batches
 from tercet.data.dataset import Skipped
@@ -31,27 +32,26 @@ class Checked:
 
 def check(data: Data, reading: Reading | None = None) -> Checked:
     """Open every image, and count identities, unreadable files and copies."""
-    listed = replace(read_data(data, reading), max_skipped=1)
+    listed = read_data(data, reading, flat="unlabelled")
     batches = in_batches(lambda path: _COMPARED_AT.crops(path, "all")[0].digest, listed.paths)
     found = list(track((each for batch in batches for each in batch), len(listed), "Reading"))
-    errors = {i: each for i, each in enumerate(found) if isinstance(each, ImageError)}
-    kept = listed.without({i: Skipped(error.path, error.reason) for i, error in errors.items()})
+    unreadable = [Skipped(each.path, each.reason) for each in found if isinstance(each, ImageError)]
+    kept = listed.take(row for row, each in enumerate(found) if isinstance(each, int))
     copies = find_copies([each for each in found if isinstance(each, int)])
-    sizes = list(Counter(kept.labels).values())
+    sizes = list(Counter(filter(None, kept.labels)).values())
 
-    def paths(sets: list[list[int]]) -> list[list[str]]:
-        return [[kept.paths[row] for row in rows] for rows in sets]
+    def differing_in(column: Sequence[str]) -> list[list[str]]:
+        mixed = [rows for rows in copies if len({column[row] for row in rows}) > 1]
+        return [[kept.paths[row] for row in rows] for rows in mixed]
 
-    conflicts, across_splits = (
-        [rows for rows in copies if column and len({column[row] for row in rows}) > 1]
-        for column in (kept.labels, kept.parts)
-    )
-    spread = {"least": min(sizes), "median": statistics.median(sizes), "most": max(sizes)}
+    summaries = {"least": min, "median": statistics.median, "most": max}
     return Checked(
-        len(kept),
-        len(sizes),
-        spread,
-        sizes.count(1),
-        kept.skipped,
-        *map(paths, (copies, conflicts, across_splits)),
+        images=len(kept),
+        identities=len(sizes),
+        images_per_identity={name: summary(sizes or [0]) for name, summary in summaries.items()},
+        single_image_identities=sizes.count(1),
+        skipped=(*listed.skipped, *unreadable),
+        duplicates=differing_in(kept.paths),
+        conflicts=differing_in(kept.labels),
+        across_splits=differing_in(kept.parts) if kept.parts else [],
     )

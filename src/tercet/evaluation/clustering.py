@@ -24,7 +24,10 @@ CUTS_TRIED, IMAGES_SCORED = 40, 2000
 
 @dataclass(frozen=True)
 class Clusters:
-    """Each cluster's paths, the largest first. Two join if their mean distance is within `threshold`."""
+    """Each cluster's paths, the largest first.
+
+    Two join if their mean distance is within `threshold`.
+    """
 
     table: str
     clusters: list[list[str]]
@@ -63,7 +66,8 @@ def cluster(
     found = embedder.embed_data(Dataset(source, paths, [""] * len(paths), max_skipped=1, face=face))
     if len(found.data) < 3:
         raise TercetError(
-            f"Clustering takes three images at least, but {source} has {len(found.data)} that can be used."
+            f"Clustering takes three images at least, but {source} has {len(found.data)} that can "
+            "be used."
         )
 
     tree = hierarchy.linkage(pdist(found.embeddings, "sqeuclidean"), "average")

@@ -64,7 +64,7 @@ def open_set(
     problem: Problem, available: Array, calibration: Calibration | None, false_accepts: float,
     sizes: Sequence[int] = GALLERY_SIZES,
 ) -> list[OpenSet]:  # fmt: skip
-    """One row for each gallery size that leaves a third of the `available` identities as strangers."""
+    """One row for each size that leaves a third of the `available` identities as strangers."""
     results = []
     for size in (size for size in sizes if 3 * size <= 2 * len(available)):
         draws = list(_draws(problem, available, size, strangers=True))

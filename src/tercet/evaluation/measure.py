@@ -107,7 +107,7 @@ def evaluate(
 
 
 def compare(data: Data, first: Model, second: Model, **options: Any) -> Comparison:
-    """Evaluate two models, with `evaluate`'s options, and say which differences exceed the noise."""
+    """Evaluate two models, with `evaluate`'s options, and weigh their differences."""
     a, b = (evaluate(data, model, **options) for model in (first, second))
     found = differences(a, b)
     if a.pairs:
@@ -201,13 +201,14 @@ def _open(data: Data, model: Embedder | None, reading: Reading) -> Dataset | Emb
     listed = read_data(data, reading)
     if model is None:
         raise TercetError(
-            f"Say which model should embed {listed.source}, with --model. For a baseline, try pixels."
+            f"Say which model should embed {listed.source}, with --model. For a baseline, try "
+            "pixels."
         )
     return listed
 
 
 def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:
-    """The last part as the queries and, if it has their identities, the training part as the gallery."""
+    """The last part as queries and, if it has their identities, the training part as gallery."""
     if data.parts is None or len(set(data.parts)) == 1:
         return data, None
     last = "test" if "test" in data.parts else "validation"

@@ -39,7 +39,7 @@ class PairScores:
 
 
 def read_pairs(path: PathLike, data: Dataset, encoding: str) -> Pairs:
-    """After "FOLDS COUNT", each fold has COUNT lines "name 1 2" and COUNT lines "name 1 other 2"."""
+    """After "FOLDS COUNT", each fold has COUNT lines "name 1 2" and as many "name 1 other 2"."""
     source = os.fspath(path)
     numbered = enumerate(read_text(source, encoding).splitlines(), 1)
     lines = [(number, cells) for number, line in numbered if (cells := _cells(line))]
@@ -69,7 +69,8 @@ def read_pairs(path: PathLike, data: Dataset, encoding: str) -> Pairs:
                 else f"is not in {data.source}"
             )
             raise TercetError(
-                f"Line {line} of {source} names image {number} of {name} ({name}_{int(number):04}), which {cause}."
+                f"Line {line} of {source} names image {number} of {name} "
+                f"({name}_{int(number):04}), which {cause}."
             )
         return rows[0]
 

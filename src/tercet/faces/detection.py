@@ -9,9 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from tercet.faces.alignment import align
 from tercet.faces.face import Face
 
-CONFIDENCE = 0.7
+# A candidate that is not sure gets a second look, upright and at an easy size. That confirms small
+# and blurred faces, and turns away most animals and things.
+CANDIDATE, SURE, CONFIRMED = 0.5, 0.88, 0.85
+SECOND_LOOK, SURROUNDINGS = 96, 0.3
 # YuNet sees faces from about 10 to 300 pixels wide. These are the longer sides that it is shown.
 SMALLEST, NEAR, FAR = 128, 320, 1280
 # A face that fills its photo needs this share of the photo added on each side.
@@ -31,13 +35,28 @@ class Detector:
         found = self._at(pixels, min(max(longer, SMALLEST), NEAR))
         if longer > 1.25 * NEAR:
             found += self._at(pixels, min(longer, FAR))
-        if not found or max(face.area for face in found) > 0.5 * image.width * image.height:
-            found = self._at(pixels, min(max(longer, SMALLEST), NEAR // 2), BORDER) or found
+        faces = self._confirmed(image, found)
+        if not faces or max(face.area for face in faces) > 0.5 * image.width * image.height:
+            framed = self._at(pixels, min(max(longer, SMALLEST), NEAR // 2), BORDER)
+            faces = self._confirmed(image, framed + faces)
+        return sorted(faces, key=lambda face: face.corners[0, 0])
+
+    def _confirmed(self, image: Image.Image, found: list[Face]) -> list[Face]:
         faces: list[Face] = []
         for face in sorted(found, key=lambda face: -face.score):
-            if not any(_same(face, other) for other in faces):
+            if not any(_same(face, other) for other in faces) and self._is_face(image, face):
                 faces.append(face)
-        return sorted(faces, key=lambda face: face.corners[0, 0])
+        return faces
+
+    def _is_face(self, image: Image.Image, face: Face) -> bool:
+        if face.score >= SURE:
+            return True
+        middle = SECOND_LOOK / 2
+        return any(
+            again.score >= CONFIRMED
+            and ((again.corners[0] < middle) & (middle < again.corners[1])).all()
+            for again in self._at(align(image, face, SECOND_LOOK, SURROUNDINGS), SECOND_LOOK)
+        )
 
     def _at(self, pixels: NDArray[Any], side: int, border: float = 0) -> list[Face]:
         own = np.array(pixels.shape[1::-1])
@@ -60,11 +79,11 @@ class Detector:
         return [face.moved(own / size, -margin * own / size) for face in faces]
 
     def _network(self, size: tuple[int, ...]) -> Any:
-        """A network holds its buffers, so each thread has its own, for each of its last few sizes."""
+        """A network holds its buffers, so each thread keeps its own for its last few sizes."""
         networks = vars(self._per_thread).setdefault("networks", {})
         network = networks.pop(size, None) or self._build(size)
         networks[size] = network
-        if len(networks) > 4:
+        if len(networks) > 6:
             del networks[next(iter(networks))]
         return network
 
@@ -73,7 +92,7 @@ class Detector:
             level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
             try:
                 return cv2.FaceDetectorYN.create(
-                    "onnx", self._weights, np.zeros(0, np.uint8), size, CONFIDENCE
+                    "onnx", self._weights, np.zeros(0, np.uint8), size, CANDIDATE
                 )
             finally:
                 cv2.utils.logging.setLogLevel(level)

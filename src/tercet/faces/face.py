@@ -15,7 +15,10 @@ CLEAR_LEAD = 2.0
 
 @dataclass(frozen=True)
 class Face:
-    """`corners` are the top left and bottom right. `landmarks` are the eyes, nose and mouth's ends."""
+    """`corners` are the top left and bottom right.
+
+    `landmarks` are the eyes, nose and mouth's ends.
+    """
 
     corners: NDArray[Any]
     landmarks: NDArray[Any]

@@ -13,7 +13,7 @@ from tercet.outputs import PathLike
 
 @dataclass(frozen=True)
 class Binding:
-    """A model's folder is also kept relative to the gallery's, so that the two can move together."""
+    """A model's folder is also kept relative to the gallery's, so that both can move."""
 
     fingerprint: str
     dimension: int

@@ -54,7 +54,7 @@ class Gallery:
 
     A new gallery needs a `model`. Later it finds that model itself, and refuses any other. With
     `keep_images`, a small copy of each enrolled image is stored, which `rebuild` needs. Without
-    `create`, a missing file is an error.
+    `create`, a new gallery's file is only made by the first enrolment that succeeds.
     """
 
     def __init__(
@@ -68,15 +68,18 @@ class Gallery:
         self._name, self._folder = self._store.name, self._store.path.parent
         self._model = None if model is None else Embedder.load(model)
         self.close()
-        if create and self._model and not self._store.binding():
-            self._store.create(Binding.of(self._model, self._folder))
-        if (binding := self._store.binding()) is None:
-            raise TercetError(
-                f"There is no gallery at {path}. To start one, run: tercet enroll {path} DATA --model MODEL"
-            )
-        self._binding = binding
+        stored = self._store.binding()
+        self._exists = stored is not None
+        if stored:
+            self._binding = stored
+        elif self._model:
+            self._binding = Binding.of(self._model, self._folder)
+        else:
+            raise self._missing()
+        if create:
+            self._create()
         if self._model:
-            binding.require(self._model, path)
+            self._binding.require(self._model, path)
 
     def __enter__(self) -> Self:
         return self
@@ -147,7 +150,7 @@ class Gallery:
         return next(matcher.match([(describe(image), sample)]))
 
     def identify_all(self, image: ImageLike, false_accepts: float = FALSE_ACCEPTS) -> list[Match]:
-        """One match for each face, from left to right. A model that embeds whole images gives one."""
+        """One match for each face, from left to right, or one for the whole image."""
         matches = []
         for found in self.identify_each([image], false_accepts):
             if isinstance(found, Match):
@@ -162,7 +165,7 @@ class Gallery:
         false_accepts: float = FALSE_ACCEPTS,
         face: Choice | Literal["all"] = "all",
     ) -> Iterator[Match | ImageError]:
-        """Identify many images in batches. One that cannot be used gives its error in their place."""
+        """Identify many images in batches. One that cannot be used gives its error."""
         matcher, sources = self._matcher(false_accepts), as_sources(images)
         samples = zip(map(describe, sources), self.model.samples(sources, face), strict=True)
         while some := list(islice(samples, QUERIES_AT_ONCE)):
@@ -179,7 +182,7 @@ class Gallery:
         return self._store.images(clean_name(name))
 
     def remove(self, *names: str, image: int | None = None) -> int:
-        """Erase identities, or the one image with this id, from the file. Returns the images gone."""
+        """Erase identities, or the one image with this id, and count the images that went."""
         return self._store.remove([clean_name(name) for name in names], image)
 
     def rename(self, old: str, new: str, merge: bool = False) -> int:
@@ -187,14 +190,14 @@ class Gallery:
         return self._store.rename(clean_name(old), clean_name(new), merge)
 
     def adopt(self, model: Model) -> None:
-        """From now on use this folder for the gallery's model, as after calibrating or moving it."""
+        """From now on use this folder of the same model, as after calibrating or moving it."""
         own = self._binding.require(Embedder.load(model), self._name)
         if (binding := Binding.of(own, self._folder)) != self._binding:
             self._store.rebind(binding)
         self._model, self._binding = own, binding
 
     def rebuild(self, model: Model) -> int:
-        """Embed the stored images with another model. If that fails, the gallery stays as it was."""
+        """Embed the stored images with another model. If that fails, nothing changes."""
         new = Embedder.load(model)
         binding, vectors, last = Binding.of(new, self._folder), dict[int, Floats](), 0
         # Others may enrol meanwhile. Then the swap is refused, and their images are taken next.
@@ -213,7 +216,19 @@ class Gallery:
         self._model, self._binding = new, binding
         return len(vectors)
 
+    def _create(self) -> None:
+        if not self._exists:
+            self._binding, self._exists = self._store.create(self._binding), True
+            self._binding.require(self.model, self._name)
+
+    def _missing(self) -> TercetError:
+        return TercetError(
+            f"There is no gallery at {self._name}. To start one, run: "
+            f"tercet enroll {self._name} DATA --model MODEL"
+        )
+
     def _add(self, entries: list[Entry]) -> tuple[int, list[Notice]]:
+        self._create()
         # Only a path's last part is kept, since its folders may hold names that are later erased.
         rows = (
             (name, Path(path).name.encode(errors="replace").decode(), sample)
@@ -232,19 +247,23 @@ class Gallery:
             if sample.others:
                 yield Notice(
                     path,
-                    f"it shows {sample.others + 1} faces, and the one at {sample.box} was taken for {name}",
+                    f"it shows {sample.others + 1} faces, and the one at {sample.box} was taken "
+                    f"for {name}",
                 )
             for other in candidates:
                 if other.identity != name and matcher.accepts(other):
                     yield Notice(
                         path,
-                        f"{name}'s face also matches {other.identity}, at a distance of {other.distance:.3f}",
+                        f"{name}'s face also matches {other.identity}, at a distance of "
+                        f"{other.distance:.3f}",
                     )
 
     def _matcher(self, false_accepts: float) -> Matcher:
         return Matcher(self._current_index(), self.model, false_accepts, self._name)
 
     def _current_index(self) -> Index:
+        if not (self._exists or self._store.binding()):
+            raise self._missing()
         with self._lock:
             found = self._store.changes(*self._read_up_to, self._binding.fingerprint)
             if self._index is None or found.revision != self._read_up_to[0]:

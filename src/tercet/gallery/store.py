@@ -62,8 +62,8 @@ class Store:
     def __init__(self, path: PathLike) -> None:
         self.name, self.path = os.fspath(path), Path(path).resolve()
 
-    def create(self, binding: Binding) -> None:
-        """Start the gallery, unless another process has."""
+    def create(self, binding: Binding) -> Binding:
+        """Start the gallery, unless another process just has, and return the binding it got."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -79,22 +79,21 @@ class Store:
                 db.execute(
                     "INSERT INTO model VALUES (?, ?, ?, ?, 0)", tuple(asdict(binding).values())
                 )
+            return _binding(db)
 
     def binding(self) -> Binding | None:
         """None if there is no gallery yet."""
         if not self.path.exists():
             return None
         with self._transaction() as db:
-            if not self._check_format(db):
-                return None
-            return Binding(*db.execute("SELECT * FROM model").fetchone()[:4])
+            return _binding(db) if self._check_format(db) else None
 
     def rebind(self, binding: Binding) -> None:
         with self._transaction("IMMEDIATE", binding.fingerprint) as db:
             _bind(db, binding)
 
     def add(self, entries: Iterable[tuple[str, str, Sample]], fingerprint: str) -> int:
-        """Store each (name, file, sample) that its identity lacks, and return how many those were."""
+        """Store each (name, file, sample) that its identity lacks, and count those."""
         added = 0
         with self._transaction("IMMEDIATE", fingerprint) as db:
             for name, file, sample in entries:
@@ -165,8 +164,8 @@ class Store:
     def pictures(self, after: int) -> list[tuple[int, str, bytes | None]]:
         """The next few images' ids, names and pictures."""
         with self._transaction() as db:
-            query = "SELECT id, name, picture FROM images LEFT JOIN pictures USING (id) WHERE id > ? ORDER BY id"
-            return db.execute(f"{query} LIMIT 512", (after,)).fetchall()
+            query = "SELECT id, name, picture FROM images LEFT JOIN pictures USING (id)"
+            return db.execute(f"{query} WHERE id > ? ORDER BY id LIMIT 512", (after,)).fetchall()
 
     def replace_vectors(self, vectors: dict[int, Floats], old: str, binding: Binding) -> bool:
         """Move to a new model, or return False if images were enrolled that `vectors` lacks."""
@@ -261,7 +260,7 @@ class Store:
                 f"{self.name} is not a tercet gallery. The gallery's file comes first in a command."
             )
         if code.startswith("SQLITE_BUSY"):
-            return f"Another program has held {self.name} for {WAIT_SECONDS} seconds. Close it, and try again."
+            return f"Another program has held {self.name} for {WAIT_SECONDS} seconds. Close it."
         if code.startswith("SQLITE_CANTOPEN"):
             cause = "it is a folder" if self.path.is_dir() else "it is gone, or you may not use it"
             return f"Cannot open the gallery {self.name}: {cause}."
@@ -272,6 +271,10 @@ class Store:
 
 def _pack(vector: Floats) -> bytes:
     return vector.astype("<f4").tobytes()
+
+
+def _binding(db: sqlite3.Connection) -> Binding:
+    return Binding(*db.execute("SELECT * FROM model").fetchone()[:4])
 
 
 def _bind(db: sqlite3.Connection, binding: Binding) -> None:

@@ -25,12 +25,11 @@ class Rows(NamedTuple):
 
 def check_margin(margin: Any, soft_allowed: bool = True) -> float:
     """The margin as a number, which is 0 for the soft margin."""
-    if isinstance(margin, str):
-        if soft_allowed and margin == "soft":
-            return 0.0
-    elif isinstance(margin, int | float) or getattr(margin, "ndim", None) == 0:
-        if 0 <= margin < math.inf and not getattr(margin, "requires_grad", False):
-            return float(margin)
+    if soft_allowed and isinstance(margin, str) and margin == "soft":
+        return 0.0
+    number = isinstance(margin, int | float) or getattr(margin, "ndim", None) == 0
+    if number and 0 <= margin < math.inf and not getattr(margin, "requires_grad", False):
+        return float(margin)
     soft = ", or 'soft'" if soft_allowed else ""
     raise ArgumentError(f"margin must be a fixed number, 0 or more{soft}, but is {margin!r}.")
 

@@ -142,7 +142,7 @@ def differences(first: Retrieval, second: Retrieval) -> dict[str, Difference]:
 
 
 def _ranks(problem: Problem) -> Iterator[tuple[Array, Array, Array, Array]]:
-    """Blocks of queries, their matches' ranks padded with infinity, and nearest right and wrong rows."""
+    """Blocks of queries, their matches' ranks padded with infinity, and their nearest rows."""
     queries, gallery = problem.queries, problem.gallery
     starts, stops = (
         gallery.labels.searchsorted(queries.labels, side) for side in ("left", "right")

@@ -26,7 +26,8 @@ def entry(model: onnx.ModelProto, name: str) -> onnx.ValueInfoProto:
     inputs = [each for each in model.graph.input if each.name not in weights]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise TercetError(
-            f"{name} does not take one batch of images, but: {', '.join(each.name for each in inputs)}."
+            f"{name} does not take one batch of images, but: "
+            f"{', '.join(each.name for each in inputs)}."
         )
     return inputs[0]
 

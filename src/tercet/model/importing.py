@@ -42,14 +42,16 @@ def import_onnx(
     channels, height, width = (sides[2], *sides[:2]) if channels_last else sides
     if channels not in (1, 3) or batch not in (None, 1):
         raise TercetError(
-            f"{file} takes shape {[batch, *sides]}, not one grey or RGB image, or any number of them."
+            f"{file} takes shape {[batch, *sides]}, not one grey or RGB image, or any number of "
+            "them."
         )
     if not ((height := height or settings.size) and (width := width or settings.size)):
         raise TercetError(f"{file} leaves its input's size open. Give it with --size.")
     if not ({len(settings.mean), len(settings.std)} <= {1, channels} and all(settings.std)):
         raise ArgumentError(
             f"{file} does not say how its images were scaled. Pass a --preset, or --mean and a "
-            "--std other than 0, once or for each channel. For values of 0 to 1, those are 0 and 255."
+            "--std other than 0, once or for each channel. For values of 0 to 1, those are 0 and "
+            "255."
         )
     if settings.cosine is not None and not -1 < settings.cosine < 1:
         raise ArgumentError(f"--cosine must lie between −1 and 1, but is {settings.cosine}.")

@@ -64,16 +64,17 @@ class _Residual(nn.Sequential):
 
 
 def glyph_network(crop: Preprocessing, mean: float, std: float) -> Network:
-    """Six small convolutions. The head sees the whole last map, as a stroke's place matters."""
+    """Seven small convolutions. The head sees the whole last map, as a stroke's place matters."""
 
-    def convolution(inputs: int, outputs: int, stride: int = 1, size: int = 3) -> list[nn.Module]:
-        layer = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+    def convolution(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
+        layer = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
         return [layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
     body = nn.Sequential(
-        *convolution(crop.shape[2], 32, stride=2, size=5),
-        *convolution(32, 32),
+        *convolution(crop.shape[2], 16),
+        *convolution(16, 32, stride=2),
         *convolution(32, 64, stride=2),
+        _Residual(*convolution(64, 64)),
         _Residual(*convolution(64, 64)),
         *convolution(64, 128, stride=2),
         _Residual(*convolution(128, 128)),
@@ -90,7 +91,8 @@ def timm_network(name: str, crop: Preprocessing | None = None) -> Network:
     name = name.removeprefix("timm:")
     if not timm.is_model(name):
         raise TercetError(
-            f"timm has no backbone named {name!r}. One that it has is resnet18.tv_in1k. To build on a model folder, add --freeze."
+            f"timm has no backbone named {name!r}. One that it has is resnet18.tv_in1k. To build "
+            "on a model folder, add --freeze."
         )
     try:
         published: Any = timm.models.get_pretrained_cfg(name)

@@ -37,7 +37,7 @@ class Crop:
     """A network's input, as (height, width, channels).
 
     For a face, `box` is its place in the photo, and `others` counts the faces that were passed
-    over. `picture` is a small copy of the image, or of the face's surroundings, if one was asked for.
+    over. `picture` is a small copy of the image, or of the face's surroundings, on request.
     """
 
     pixels: Pixels

@@ -91,7 +91,8 @@ def _download(model: PathLike) -> Path:
             f"For an ONNX file, run: tercet import {name} --out DIR"
             if name.endswith(".onnx")
             else (
-                "A model is a folder that tercet wrote, the hub id of one, timm:NAME, faces or pixels."
+                "A model is a folder that tercet wrote, the hub id of one, timm:NAME, faces or "
+                "pixels."
             )
         )
         raise TercetError(f"There is no model folder at {name}. {way_out}")

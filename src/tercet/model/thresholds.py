@@ -21,9 +21,11 @@ RESOLUTION = 1e-6
 # A rate counts as measured once so many pairs of identities are expected within it.
 FEWEST_PAIRS = 3
 # A gallery says something of strangers from this size on, and as much as a calibration at the next.
-FEWEST_ENROLLED, EVEN_ENROLLED = 20, 200
+FEWEST_ENROLLED, EVEN_ENROLLED = 20, 100
 # A fitted exponent is raised by this over the root of the number of identities behind it.
-CAUTION = 1.6
+CAUTION = 1.0
+# Likewise a calibration aims lower than it is asked, since its own rates are uncertain.
+RESERVE = 2.5
 # Bounds on the work of measuring a gallery.
 MOST_PROBES, FEWEST_PROBES, MOST_DISTANCES, DISTANCES_AT_ONCE = 4000, 400, 10**8, 1 << 22
 # Identities nearer than this share of the usual nearest distance are one photo under two names.
@@ -67,7 +69,8 @@ class Tail:
             min(max(resolved / 10, 5 / accepted[-1]), resolved / 2), resolved * 3, 16
         )
         exponent = _exponent(fitted, quantiles(fitted), identities)
-        # Deep in the tail a few look-alikes decide the quantile. They may lower it, but not raise it.
+        # Deep in the tail a few look-alikes decide the quantile. They may lower it, but not raise
+        # it.
         rates = np.geomspace(min(10 / accepted[-1], resolved), 0.9, 64)
         bound = np.where(
             rates < resolved, quantiles(resolved) * (rates / resolved) ** exponent, np.inf
@@ -102,7 +105,8 @@ class Crowd:
         nearest = _nearest_others(vectors if len(rows) == len(vectors) else vectors[rows])
         count = len(nearest)
         rates = -np.log1p(-np.arange(1, count + 1) / (count + 1))
-        # The very nearest are few, and may be one person under two names, so the fit passes them by.
+        # The very nearest are few, and may be one person under two names, so the fit passes them
+        # by.
         anchor, end = min(count // 4, 30), min(count // 2, 300)
         fitted = slice(anchor // 2, end)
         exponent = _exponent(rates[fitted], nearest[fitted], count // 2)  # they pair up
@@ -119,9 +123,8 @@ def verification_threshold(
     """The distance within which this share of the pairs of different identities fall."""
     if calibration is None:
         return None if published is None else Threshold(published, "publisher", estimated=True)
-    return _usable(
-        Threshold(calibration.tail.at(far), "calibration", far < calibration.tail.resolved)
-    )
+    value = calibration.tail.at(far / (1 + RESERVE / calibration.identities**0.5))
+    return _usable(Threshold(value, "calibration", far < calibration.tail.resolved))
 
 
 def identification_threshold(
@@ -148,13 +151,13 @@ def identification_threshold(
     if own is None:
         return None
 
-    # The calibration knows the tail's shape, and the gallery how crowded these identities are.
+    weight = identities / (identities + EVEN_ENROLLED)
+    blend = own.value ** (1 - weight) * gallery.value**weight
+    # A gallery that is more crowded than chance can explain is believed, however small it is.
     anchor = max(rate, crowd.tail.rates[0])
     crowding = crowd.tail.at(anchor) / calibration.tail.at(anchor / identities)
-    weight = identities / (identities + EVEN_ENROLLED)
-    # A gallery that is more crowded than chance can explain is believed, however small it is.
-    chance = math.exp(3 * crowd.noise * calibration.tail.exponent)
-    value = own.value * min(crowding**weight, crowding * chance)
+    chance = math.exp(2.5 * crowd.noise * calibration.tail.exponent)
+    value = min(blend, own.value * crowding * chance)
     return _usable(Threshold(value, "calibration and gallery", own.estimated and gallery.estimated))
 
 
@@ -163,7 +166,7 @@ def _usable(threshold: Threshold) -> Threshold | None:
 
 
 def _exponent(rates: NDArray[Any], distances: NDArray[Any], identities: int) -> float:
-    """The power law's exponent, made steeper, and so more cautious, the fewer identities there are."""
+    """The power law's exponent. The fewer the identities, the more it is raised for caution."""
     slope = np.polyfit(np.log(rates), np.log(distances.clip(RESOLUTION / 2)), 1)[0]
     return max(float(slope), 0.02) * (1 + CAUTION / identities**0.5)
 

@@ -44,8 +44,8 @@ def annotate(matches: Iterable[Match], folder: PathLike) -> list[Path]:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    """Matplotlib's font has far more scripts than Pillow's. Importing it would take half a second."""
+    """Matplotlib's font has far more scripts than Pillow's. It is found without importing it."""
     spec = find_spec("matplotlib")
     return ImageFont.truetype(
-        Path(spec and spec.origin or "").parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
+        Path(str(spec and spec.origin)).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size
     )

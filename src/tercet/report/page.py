@@ -59,8 +59,8 @@ def write_report(
     else:
         found, headline, models = evaluation_verdict(result), retrieval_table(result), [result]
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tercet.report"), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
+        loader=jinja2.PackageLoader("tercet.report"), autoescape=True,
+        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True,
     )  # fmt: skip
     page = environment.get_template("report.html").render(
         verdict=verdict or found,
@@ -79,9 +79,7 @@ def _section(result: Evaluation) -> dict[str, Any]:
         "Distances between pairs": charts.distances(result),
         "ROC": charts.roc(result),
         "Recall by rank": charts.recall(result),
-        f"A map of up to {charts.MAPPED_IDENTITIES} identities, one colour each": charts.embedding_map(
-            result
-        ),
+        "A map of a few identities, one colour each": charts.embedding_map(result),
     }
     return {
         "model": result.model,

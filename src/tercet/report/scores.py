@@ -10,13 +10,13 @@ from tercet.outputs import PathLike
 def write_scores(result: Evaluation, path: PathLike, overwrite: bool = False) -> None:
     """One row for each query that has a match, the worst first."""
     scores, queries, gallery = result.per_query, result.query_set.data, result.gallery_set.data
-    rows = (
-        (
-            Path(queries.paths[row]).absolute(), queries.labels[row], queries.groups[row] if queries.groups else "",
-            scores.first_rank[i], f"{scores.map[i]:.6f}", f"{scores.map_at_r[i]:.6f}", gallery.labels[scores.rivals[i]],
-        )
-        for i in scores.map.argsort(kind="stable")
-        for row in [scores.rows[i]]
-    )  # fmt: skip
+
+    def row(i: int) -> list[object]:
+        query, group = scores.rows[i], queries.groups[scores.rows[i]] if queries.groups else ""
+        found = scores.first_rank[i], f"{scores.map[i]:.6f}", f"{scores.map_at_r[i]:.6f}"
+        path, rival = Path(queries.paths[query]).absolute(), gallery.labels[scores.rivals[i]]
+        return [path, queries.labels[query], group, *found, rival]
+
+    rows = map(row, scores.map.argsort(kind="stable"))
     header = ("path", "label", "group", "first_rank", "ap", "ap_at_r", "nearest_other_label")
     write_table(path, header, rows, overwrite)

@@ -59,7 +59,7 @@ def detail_tables(result: Evaluation) -> list[Table]:
     pairs = f"{found.genuine_pairs:,} pairs of one identity and {found.impostor_pairs:,} of two."
     if at := found.at_threshold:
         far = _rate(at.far) if at.far else f"unresolved (fewer than {FEWEST_ERRORS} pairs)"
-        pairs += f" The model's own threshold, {at.threshold:.3f}, gives a TAR of {at.tar:.1%}; its FAR here is {far}."
+        pairs += f"\nAt the model's threshold, {at.threshold:.3f}: TAR {at.tar:.1%}, FAR {far}."
     trials = [
         [
             f"{each.enrolled:,}",
@@ -81,7 +81,8 @@ def detail_tables(result: Evaluation) -> list[Table]:
             ],
         ),
         Table(
-            f"Identification from one image each, asked for {100 * result.false_accepts:g}% false accepts",
+            f"Identification from one image each, asked for {100 * result.false_accepts:g}% false "
+            "accepts",
             ["enrolled", "recognised", "strangers accepted", "recognised in hindsight"],
             trials,
             f"Thresholds follow the gallery, and start from {result.thresholds_from}.",
@@ -107,7 +108,8 @@ def _headline(result: Retrieval) -> list[str]:
 
 def _counts(result: Retrieval) -> str:
     left_out = f", and {result.left_out:,} left out for having no match" if result.left_out else ""
-    return f"{result.queries:,} queries of {result.identities:,} identities{left_out}. In brackets: 95% intervals."
+    counts = f"{result.queries:,} queries of {result.identities:,} identities{left_out}"
+    return f"{counts}. In brackets: 95% intervals."
 
 
 def _rate(value: float | None) -> str:

@@ -29,9 +29,10 @@ def comparison_verdict(result: Comparison) -> str:
     gain, name = result.differences[metric], {"map": "mAP"}.get(metric, "accuracy on the pairs")
     caveats = "".join(dict.fromkeys(map(_caveat, result.models)))
     if not gain.exceeds_noise:
-        return f"{caveats}The difference in {name} is within the noise: {_points(gain)} for {second.model}."
+        return f"{caveats}The difference in {name} is within the noise: {_points(gain)}."
     better = "better" if gain.value > 0 else "worse"
-    return f"{caveats}{second.model} is {better} than {first.model} by more than the noise: {_points(gain)} of {name}."
+    finding = f"{second.model} is {better} than {first.model} by more than the noise"
+    return f"{caveats}{finding}. In {name}: {_points(gain)}."
 
 
 def training_verdict(
@@ -54,7 +55,8 @@ def training_verdict(
         finding = "Training helped" if gain.value > 0 else "Training did harm"
     else:
         finding = "The test part cannot show whether training helped"
-    return f"{opening}{finding}: mAP went from {before.map:.1%} to {after.map:.1%} on {where}, {_points(gain)}."
+    change = f"mAP went from {before.map:.1%} to {after.map:.1%} on {where}"
+    return f"{opening}{finding}: {change}, {_points(gain)}."
 
 
 def _caveat(result: Evaluation) -> str:
@@ -64,7 +66,7 @@ def _caveat(result: Evaluation) -> str:
             f"{result.seen_in_training:,} of these images, so it will do worse on new ones. "
         )
     if result.closed_set:
-        return "This is a closed-set result: the model was trained on other images of these identities. "
+        return "This is a closed-set result: the model was trained on these identities. "
     return ""
 
 

@@ -19,7 +19,8 @@ class TrainConfig:
 
     preset: PresetName = setting(
         "photos",
-        "photos adapts a pretrained backbone, and faces does so on aligned faces. glyphs trains a small grey network from scratch.",
+        "photos adapts a pretrained backbone, and faces does so on aligned faces. glyphs trains a "
+        "small grey network from scratch.",
     )
     backbone: str | None = setting(
         None, "A timm backbone, in place of the preset's network. With --freeze, any model."
@@ -41,7 +42,7 @@ class TrainConfig:
     reduction: Reduction = setting(
         "active", "Average over the active triplets, over all that were mined, or not at all."
     )
-    learning_rate: float | None = setting(None, "AdamW's peak rate.")
+    learning_rate: float | None = setting(None, "AdamW's peak rate. Muon's follows it.")
     identities: int | None = setting(None, "Identities in a batch.")
     images: int | None = setting(None, "Images of each identity in a batch.")
     size: int | None = setting(
@@ -74,12 +75,13 @@ class TrainConfig:
                 require_choice(name, getattr(self, name), get_args(kind))
         if self.margin == 0:
             raise ArgumentError(
-                "--margin must be above 0. With no margin, one vector for every image has a loss of 0."
+                "--margin must be above 0. With no margin, one vector for every image has a loss "
+                "of 0."
             )
         bounds = {
-            "margin": (0, 4), "minutes": (0, math.inf), "samples": (0, math.inf), "seed": (-1, 2**63),
-            "learning_rate": (0, math.inf), "identities": (1, 2**20), "images": (1, 2**20),
-            "size": (7, 2048), "held_out": (0, 0.5),
+            "margin": (0, 4), "minutes": (0, math.inf), "samples": (0, math.inf),
+            "seed": (-1, 2**63), "learning_rate": (0, math.inf), "identities": (1, 2**20),
+            "images": (1, 2**20), "size": (7, 2048), "held_out": (0, 0.5),
         }  # fmt: skip
         for name, (low, high) in bounds.items():
             value = getattr(self, name)
@@ -139,7 +141,7 @@ _PRETRAINED = TrainConfig(
 _FROM_SCRATCH = TrainConfig(
     mining="semihard",
     learning_rate=3e-3,
-    identities=32,
+    identities=64,
     images=4,
     size=32,
     mirror=False,
@@ -162,5 +164,6 @@ PRESETS = {
         _FROM_SCRATCH,
         Augmentation(angle=0.25, zoom=0.14, stretch=0.14, shear=0.2, shift=0.15),
         pace=0.04,
+        weight_decay=0.15,
     ),
 }

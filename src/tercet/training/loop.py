@@ -80,7 +80,8 @@ def fit(network: Network, plan: Plan) -> Run:
                     checks, latest = int(done * CHECKS) + 1, checkpoint()
                     best = max(best, latest, key=lambda each: each.scores.map)
                     say(
-                        f"{min(done, 1):5.0%}  {samples:,} samples, validation mAP {latest.scores.map:.1%}"
+                        f"{min(done, 1):5.0%}  {samples:,} samples, validation mAP "
+                        f"{latest.scores.map:.1%}"
                     )
                 if done >= 1:
                     break

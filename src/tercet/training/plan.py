@@ -81,7 +81,8 @@ class Plan:
         config, sizes = self.config, self.describe_split()
         if self.duplicates:
             say(
-                f"Pictures with copies: {len(self.duplicates):,}, such as {' and '.join(self.duplicates[0][:2])}. "
+                f"Pictures with copies: {len(self.duplicates):,}, such as "
+                f"{' and '.join(self.duplicates[0][:2])}. "
                 "Each is used once, or not at all if its copies have different labels."
             )
         closed = (

@@ -13,6 +13,7 @@ from tercet.sampling import PKSampler
 from tercet.training.augment import augment
 from tercet.training.config import PRESETS, TrainConfig
 from tercet.training.crops import Crops
+from tercet.training.optimizer import Optimizer
 from tercet.training.whitening import whiten
 
 WARM_UP = 0.05
@@ -28,22 +29,20 @@ class Stepper:
         self.batches = itertools.chain.from_iterable(itertools.repeat(sampler))
         self.loss = TripletLoss(config.margin, self.config.mining, config.reduction)
         self.loss(torch.zeros(2, 2), [0, 1])  # the first call may compile, which is no training
-        self.optimizer = torch.optim.AdamW(
-            network.parameters(), weight_decay=self.preset.weight_decay, fused=True
-        )
         self.bfloat16 = _bfloat16_is_faster(self.device) and not config.freeze
+        muon = self.bfloat16 and not isinstance(network.body, Adapter)
+        self.optimizer = Optimizer(network, self.preset.weight_decay, muon)
 
     def step(self, done: float) -> tuple[Tensor, Tensor]:
-        """Learn from the next batch, at the rate for this share of the budget. Gives loss and rows."""
+        """Learn from the next batch, at the rate for this share of the budget."""
         schedule = min(0.02 + done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        self.optimizer.param_groups[0]["lr"] = self.config.learning_rate * schedule
         images, labels = self._next_batch()
         with self._autocast():
             rows = self.network.train()(images)
         loss = self.loss(rows, labels)
-        self.optimizer.zero_grad()
+        self.network.zero_grad()
         loss.backward()
-        self.optimizer.step()
+        self.optimizer.step(self.config.learning_rate * schedule)
         return loss.detach(), rows.detach()
 
     @torch.no_grad()
