@@ -56,7 +56,7 @@ def unseen(tmp_path_factory):
 @pytest.fixture(scope="session")
 def trained(symbols, tmp_path_factory):
     return tercet.train(
-        symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=20_000
+        symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=40_000
     )
 
 

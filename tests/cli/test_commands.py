@@ -25,11 +25,11 @@ def test_the_demo_goes_from_drawings_to_names(run, tmp_path, monkeypatch):
 
 def test_train_prints_json_and_its_plan_apart(run, symbols, tmp_path):
     printed = run(
-        "train", symbols, "--out", tmp_path / "m", "--preset", "glyphs", "--samples", 256, "--json"
+        "train", symbols, "--out", tmp_path / "m", "--preset", "glyphs", "--samples", 320, "--json"
     )
     result = json.loads(printed.out)
     assert (result["samples"], result["before"]["queries"], result["after"]["queries"]) == (
-        256,
+        320,
         80,
         80,
     )

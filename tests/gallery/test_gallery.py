@@ -32,7 +32,9 @@ def test_one_image_each_recognises_most_and_turns_strangers_away(path, model, un
         for folder in folders[:10]:
             gallery.enroll(folder.name, folder / "01.png")
     gallery = Gallery(path)
-    own = [gallery.identify(folder / "02.png").identity == folder.name for folder in folders[:10]]
+    own = [
+        gallery.identify(folder / "02.png", 0.1).identity == folder.name for folder in folders[:10]
+    ]
     strangers = list(
         gallery.identify_each(image for folder in folders[10:] for image in folder.iterdir())
     )

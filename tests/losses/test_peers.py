@@ -105,6 +105,9 @@ def test_explicit_triplets():
     ],
 )
 def test_tensorflow_addons(ours, theirs):
-    """Its version 0.23.0 gave these values. It needs NumPy 1, so it cannot be installed here too."""
+    """Its version 0.23.0 gave these values.
+
+    It needs NumPy 1, so it is not installed here.
+    """
     rows = torch.arange(48 * 6, dtype=torch.float64).square().sin().view(48, 6)
     assert ours(rows, torch.arange(48) % 9).item() == pytest.approx(theirs, abs=2e-6)

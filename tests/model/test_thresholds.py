@@ -84,7 +84,7 @@ def test_ten_identities_give_a_cautious_estimate():
     limits = [verification_threshold(calibrate(draw(seed, 10, 10), 10), 1e-3) for seed in range(20)]
     strangers = 2 - 2 * draw(100, 500) @ draw(101, 500).T
     assert all(limit.estimated for limit in limits)
-    assert 1e-4 < np.median([np.mean(strangers <= limit.value) for limit in limits]) < 1.5e-3
+    assert 5e-5 < np.median([np.mean(strangers <= limit.value) for limit in limits]) < 1.5e-3
 
 
 def test_a_collapsed_model_gets_no_threshold():

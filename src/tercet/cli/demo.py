@@ -2,16 +2,18 @@
 
 import shlex
 import shutil
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tercet.cli.output import show
+from tercet.data.symbols import draw_symbols
 from tercet.outputs import numbered, require_writable
 
 TRAINING, UNSEEN, IMAGES = 400, 30, 12
-ENROLLED, VISITORS = 20, 6
+ENROLLED, VISITORS, STRANGERS = 20, 8, 4
 
 
 def demo(
@@ -22,12 +24,11 @@ def demo(
 ) -> None:
     """Draw made-up symbols, then train, evaluate, enrol and identify. It downloads nothing."""
     from tercet.cli.app import app
-    from tercet.data.symbols import draw_symbols
 
-    def run(why: str, *words: object) -> None:
-        arguments = [str(word) for word in words]
-        show(f"\n# {why}\n$ tercet {shlex.join(arguments)}")
-        app(arguments, prog_name="tercet", standalone_mode=False)
+    def run(why: str, command: str) -> None:
+        show(f"\n# {why}\n$ tercet {command}")
+        sys.stdout.flush()
+        app(shlex.split(command), prog_name="tercet", standalone_mode=False)
 
     root = next(
         path
@@ -35,61 +36,36 @@ def demo(
         if not (path.is_file() or any(path.glob("*")))
     )
     require_writable(root)
-    symbols, unseen, known, visitors = (
-        root / name for name in ("symbols", "unseen", "known", "visitors")
-    )
-    model, gallery = root / "model", root / "gallery.db"
+    show(f"Drawing {TRAINING + UNSEEN} made-up symbols into {root}, {IMAGES} times each.")
+    _draw(root)
 
-    show(
-        f"Drawing {TRAINING} made-up symbols into {symbols}, and {UNSEEN} others into {unseen}, "
-        f"{IMAGES} times each."
-    )
-    draw_symbols(symbols, range(TRAINING), IMAGES)
-    new = draw_symbols(unseen, range(TRAINING, TRAINING + UNSEEN), IMAGES)
-    known.mkdir()
-    visitors.mkdir()
-    for folder in new[:ENROLLED]:
-        shutil.copyfile(folder / "01.png", known / f"{folder.name}.png")
-    for folder in new[:VISITORS]:
-        shutil.copyfile(folder / "02.png", visitors / f"is-{folder.name}.png")
-    for number, folder in enumerate(new[-VISITORS // 2 :], 1):
-        shutil.copyfile(folder / "02.png", visitors / f"stranger-{number}.png")
-
+    here = shlex.quote(str(root))
     run(
         "Train on a folder that has one subfolder for each identity.",
-        "train",
-        symbols,
-        "--out",
-        model,
-        "--preset",
-        "glyphs",
-        "--minutes",
-        minutes,
+        f"train {here}/symbols --out {here}/model --preset glyphs --minutes {minutes:g}",
     )
     run(
         "Does it beat raw pixels on symbols that it has never seen?",
-        "evaluate",
-        unseen,
-        "--model",
-        "pixels",
-        "--model",
-        model,
+        f"evaluate {here}/unseen --model pixels --model {here}/model",
     )
     run(
         f"Enrol {ENROLLED} of those symbols from one image each.",
-        "enroll",
-        gallery,
-        known,
-        "--model",
-        model,
+        f"enroll {here}/gallery.db {here}/known --model {here}/model",
     )
     run(
         "Identify other drawings of them, and of symbols that were never enrolled.",
-        "identify",
-        gallery,
-        visitors,
+        f"identify {here}/gallery.db {here}/visitors",
     )
-    show(
-        "\nRun the same commands on a folder of your own. For photos, leave out --preset and "
-        "--minutes."
-    )
+    show("\nNow try your own folder. For photos, leave out --preset and --minutes.")
+
+
+def _draw(root: Path) -> None:
+    draw_symbols(root / "symbols", range(TRAINING), IMAGES)
+    unseen = draw_symbols(root / "unseen", range(TRAINING, TRAINING + UNSEEN), IMAGES)
+    copies = {f"known/{each.name}.png": each / "01.png" for each in unseen[:ENROLLED]}
+    copies |= {f"visitors/{each.name}.png": each / "02.png" for each in unseen[:VISITORS]}
+    for number, each in enumerate(unseen[-STRANGERS:], 1):
+        copies[f"visitors/stranger-{number}.png"] = each / "02.png"
+    for name, source in copies.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(source, root / name)

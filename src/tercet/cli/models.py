@@ -1,6 +1,6 @@
 """Commands that make and measure models."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -118,7 +118,12 @@ def evaluate(
         raise TercetError("Give --model once, or twice to compare two without --table.")
     for target in filter(None, (report, table)):
         require_free(target, overwrite)
-    options = {"gallery": gallery, "pairs": pairs, "reading": reading, "measuring": measuring}
+    options: dict[str, Any] = {
+        "gallery": gallery,
+        "pairs": pairs,
+        "reading": reading,
+        "measuring": measuring,
+    }
     result: tercet.Evaluation | tercet.Comparison
     if len(models) == 2:
         result = tercet.compare(data, *models, **options)
@@ -128,7 +133,7 @@ def evaluate(
             [tables.comparison_table(result)],
         )
     else:
-        result = first = tercet.evaluate(data, *models, **options)  # type: ignore[arg-type]
+        result = first = tercet.evaluate(data, *models, **options)
         verdict, shown = (
             verdicts.evaluation_verdict(first),
             [tables.retrieval_table(first), *tables.detail_tables(first)],

@@ -28,11 +28,13 @@ FaceChoice = Annotated[Choice, typer.Option("--face", help=FACE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 
+_REPEATED: dict[Any, Any] = {Sequence[int]: list[int], Sequence[float]: list[float]}
+
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     """Turn each parameter that is a dataclass into one option for each of its fields."""
     signature = inspect.signature(command)
-    kinds = {
+    kinds: dict[str, Any] = {
         name: each.annotation
         for name, each in signature.parameters.items()
         if dataclasses.is_dataclass(each.annotation)
@@ -58,7 +60,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _option(field: "dataclasses.Field[Any]", panel: str) -> inspect.Parameter:
-    kind = {Sequence[int]: list[int], Sequence[float]: list[float]}.get(field.type, field.type)
+    kind = _REPEATED.get(field.type, field.type)
     option = typer.Option(help=field.metadata["help"], rich_help_panel=panel)
     return inspect.Parameter(
         field.name,

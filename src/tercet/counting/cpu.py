@@ -28,14 +28,14 @@ GRADIENT_BYTES = 256 << 20
 
 
 def sweep(
+    rule: Rule,
+    seed: int,
     anchors: Array,
     labels: Array,
     ids: Array | None,
     references: Array,
     reference_labels: Array,
     reference_ids: Array | None,
-    rule: Rule,
-    seed: int,
 ) -> tuple[Array, Array, Array]:
     """The totals, and the summed loss's gradients for the anchors and for the references.
 
@@ -214,8 +214,6 @@ def _weigh(
     totals[rules.POSITIVES] += positives
     totals[rules.NEGATIVES] += negatives
     totals[rules.TRIPLETS] += positives * negatives
-    if survey:
-        mining.survey(row, near, scratch[3:], margin, totals)
     if rule == rules.PAIRS:
         loss = mining.weigh_pairs(row, near, pulls, pushes, margin)
         selected = active = positives + negatives
@@ -240,6 +238,8 @@ def _weigh(
     totals[rules.LOSS] += loss
     totals[rules.SELECTED] += selected
     totals[rules.ACTIVE] += active
+    if survey:
+        mining.survey(row, scratch[0, :positives], scratch[3:], rule, margin, active, totals)
 
     # The chain rule, back to squared distances. At 0 the root has no slope, so it is taken as 0.
     none, half = number(0), number(0.5)

@@ -120,13 +120,23 @@ def weigh_pairs(row: Array, near: Array, pulls: Array, pushes: Array, margin: fl
 
 
 @kernel
-def survey(row: Array, near: Array, scratch: Array, margin: float, totals: Array) -> None:
+def count_only(row: Array, near: Array, scratch: Array, margin: float) -> int:
+    """The triplets whose negative is nearer than the positive plus the margin."""
+    scratch[0, : len(near)] = 0
+    return count_triplets(row, near, scratch[0], scratch[1], scratch[2], margin, False)
+
+
+@kernel
+def survey(
+    row: Array, near: Array, scratch: Array, rule: int, margin: float, active: int, totals: Array
+) -> None:
     """Add this anchor's hard and not-easy triplets, and its distances, to the totals."""
-    counts, unused, spare = scratch[0], scratch[1], scratch[2]
-    counts[: len(near)] = 0
-    totals[rules.UNEASY_TRIPLETS] += count_triplets(row, near, counts, unused, spare, margin, False)
-    counts[: len(near)] = 0
-    totals[rules.HARD_TRIPLETS] += count_triplets(row, near, counts, unused, spare, 0.0, False)
+    hard = count_only(row, near, scratch, 0.0)
+    totals[rules.HARD_TRIPLETS] += hard
+    if rule in (rules.ALL, rules.SEMIHARD):
+        totals[rules.UNEASY_TRIPLETS] += active if rule == rules.ALL else active + hard
+    else:
+        totals[rules.UNEASY_TRIPLETS] += count_only(row, near, scratch, margin)
     for k in range(len(near)):
         totals[rules.POSITIVE_DISTANCE] += near[k]
     beyond = far(row)

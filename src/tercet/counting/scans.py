@@ -11,8 +11,7 @@ from tercet.counting.jit import Array, kernel
 FEW = 384
 
 
-@intrinsic
-def _lesser(_: Any, first: Any, second: Any) -> Any:
+def _define_lesser(_: Any, first: Any, second: Any) -> Any:
     """min() of two floats. Numba's own looks for NaN, which keeps a loop from being vectorised."""
 
     def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
@@ -21,6 +20,9 @@ def _lesser(_: Any, first: Any, second: Any) -> Any:
         )
 
     return first(first, first), emit
+
+
+_lesser: Any = intrinsic(_define_lesser)
 
 
 @kernel

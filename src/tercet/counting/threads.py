@@ -21,6 +21,7 @@ Result = TypeVar("Result")
 # Below this many multiply-adds each, threads cost more than they save.
 WORK_PER_THREAD = 4_000_000
 
+_CORES: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 _IMPORTED_IN = os.getpid()
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -28,7 +29,7 @@ _Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def share_out(job: Callable[[int, int], Result], work: int, most: int) -> list[Result]:
     """Run job(share, shares) on as many threads as `work` multiply-adds are worth, up to `most`."""
     torch = sys.modules.get("torch")
-    threads = torch.get_num_threads() if torch else numba.config.NUMBA_NUM_THREADS
+    threads = torch.get_num_threads() if torch else _CORES
     shares = min(threads, most, work // WORK_PER_THREAD)
     if shares <= 1:
         return [job(0, 1)]

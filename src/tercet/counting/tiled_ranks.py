@@ -50,4 +50,4 @@ class Counter:
         return [torch.as_tensor(array, device=self.device) for array in side]
 
     def _batch(self, queries: Side) -> Batch:
-        return Batch(*self._move(queries)[:3], *self.references[:3])  # type: ignore[call-arg]
+        return Batch(*self._move(queries)[:3], *self.references[:3])

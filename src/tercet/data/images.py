@@ -48,8 +48,8 @@ def read_image(source: ImageLike, side: int) -> Image.Image:
                 return _decode(file, size, side)
         image = _from_array(np.asarray(source))
         return _tidy(image, side, image.size)
-    except MemoryError:
-        raise
+    except MemoryError as error:
+        raise ImageError(describe(source), "there is not enough memory to decode it") from error
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged files
         reason = getattr(error, "strerror", None) or str(error) or "the file is damaged"
         raise ImageError(describe(source), reason[0].lower() + reason[1:].rstrip(".")) from error
@@ -176,6 +176,8 @@ def _from_array(values: NDArray[Any]) -> Image.Image:
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
     _check_size(values.shape[1], values.shape[0])
+    if values.dtype == np.uint16 and 0 < values.max() < 256:
+        raise ValueError("its 16-bit values are all below 256. If they are 8-bit, pass uint8")
     return Image.fromarray(_to_bytes(values))
 
 
@@ -184,8 +186,6 @@ def _to_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     if (kind, size) == ("u", 1):
         return values
     if (kind, size) == ("u", 2):
-        if 0 < values.max() < 256:
-            raise ValueError("its 16-bit values are all below 256. If they are 8-bit, pass uint8")
         return np.rint(np.arange(65536) / 257).astype(np.uint8)[values]  # type: ignore[no-any-return]
     if kind in "bf" and values.min() >= -1e-4 and values.max() <= 1 + 1e-4:
         return np.rint(values * np.float32(255)).astype(np.uint8)  # type: ignore[no-any-return]

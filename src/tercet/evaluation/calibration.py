@@ -75,7 +75,9 @@ def calibrate(
 def with_calibration(model: Embedder, held_out: Embedded, closed_set: bool = False) -> Embedder:
     calibration = fit_calibration(held_out, closed_set=closed_set)
     return replace(
-        model, calibration=calibration, seen=replace(model.seen, calibration=held_out.digests)
+        model,
+        calibration=calibration,
+        seen=replace(model.seen, calibration=np.asarray(held_out.digests)),
     )
 
 

@@ -44,11 +44,15 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
         mixed = [rows for rows in copies if len({column[row] for row in rows}) > 1]
         return [[kept.paths[row] for row in rows] for rows in mixed]
 
-    summaries = {"least": min, "median": statistics.median, "most": max}
+    spread = sizes or [0]
     return Checked(
         images=len(kept),
         identities=len(sizes),
-        images_per_identity={name: summary(sizes or [0]) for name, summary in summaries.items()},
+        images_per_identity={
+            "least": min(spread),
+            "median": statistics.median(spread),
+            "most": max(spread),
+        },
         single_image_identities=sizes.count(1),
         skipped=(*listed.skipped, *unreadable),
         duplicates=differing_in(kept.paths),

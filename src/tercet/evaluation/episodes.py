@@ -67,19 +67,16 @@ def open_set(
     """One row for each size that leaves a third of the `available` identities as strangers."""
     results = []
     for size in (size for size in sizes if 3 * size <= 2 * len(available)):
-        draws = list(_draws(problem, available, size, strangers=True))
+        crowds, known, unknown = zip(*_draws(problem, available, size, strangers=True), strict=True)
         found = [
-            identification_threshold(calibration, crowd, size, false_accepts)
-            for crowd, _, _ in draws
+            identification_threshold(calibration, each, size, false_accepts) for each in crowds
         ]
         limits = [each.value if each else -1 for each in found]
-        own, others = (_joined([draw[side] for draw in draws]) for side in (1, 2))
+        own, others = _joined(known), _joined(unknown)
         if not (any(found) and len(own.right) and len(others.right)):
             continue
-        named = own.right & (
-            own.nearest <= np.repeat(limits, [len(draw[1].right) for draw in draws])
-        )
-        let_in = others.nearest <= np.repeat(limits, [len(draw[2].right) for draw in draws])
+        named = own.right & (own.nearest <= np.repeat(limits, [len(each.right) for each in known]))
+        let_in = others.nearest <= np.repeat(limits, [len(each.right) for each in unknown])
         hindsight = np.sort(others.nearest)[int(false_accepts * len(let_in))]
         results.append(
             OpenSet(
@@ -133,5 +130,5 @@ def _draws(
         yield crowd, probe(known, enrolled), probe(rows[(own < 0) & strangers], enrolled)
 
 
-def _joined(parts: list[_Probes]) -> _Probes:
+def _joined(parts: Sequence[_Probes]) -> _Probes:
     return _Probes(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))

@@ -124,7 +124,10 @@ def problem_of(
 
     measuring = measuring or Measuring()
     return Problem(
-        vectors(queries), gallery and vectors(gallery), measuring.normalize, measuring.device
+        vectors(queries),
+        vectors(gallery) if gallery else None,
+        measuring.normalize,
+        measuring.device,
     )
 
 

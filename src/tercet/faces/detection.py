@@ -1,6 +1,7 @@
 """YuNet (Wu, Peng and Yu, 2023), at the sizes that let it see both a portrait and a crowd."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tercet.faces.alignment import align
+from tercet.faces.alignment import align, similarity
 from tercet.faces.face import Face
 
 # A candidate that is not sure gets a second look, upright and at an easy size. That confirms small
 # and blurred faces, and turns away most animals and things.
 CANDIDATE, SURE, CONFIRMED = 0.5, 0.88, 0.85
-SECOND_LOOK, SURROUNDINGS = 96, 0.3
+SECOND_LOOK, CLOSE_LOOK, SURROUNDINGS = 96, 160, 0.3
+SMALL_FACE = 48
 # YuNet sees faces from about 10 to 300 pixels wide. These are the longer sides that it is shown.
 SMALLEST, NEAR, FAR = 128, 320, 1280
 # A face that fills its photo needs this share of the photo added on each side.
@@ -44,19 +46,27 @@ class Detector:
     def _confirmed(self, image: Image.Image, found: list[Face]) -> list[Face]:
         faces: list[Face] = []
         for face in sorted(found, key=lambda face: -face.score):
-            if not any(_same(face, other) for other in faces) and self._is_face(image, face):
+            new = not any(_same(face, other) for other in faces)
+            if new and (face.score >= SURE or self._look_again(image, face, SECOND_LOOK)):
                 faces.append(face)
         return faces
 
-    def _is_face(self, image: Image.Image, face: Face) -> bool:
-        if face.score >= SURE:
-            return True
-        middle = SECOND_LOOK / 2
-        return any(
-            again.score >= CONFIRMED
-            and ((again.corners[0] < middle) & (middle < again.corners[1])).all()
-            for again in self._at(align(image, face, SECOND_LOOK, SURROUNDINGS), SECOND_LOOK)
+    def sharpen(self, image: Image.Image, face: Face) -> Face:
+        """Better landmarks for a face that was small when it was found."""
+        width_seen = np.ptp(face.corners[:, 0]) * min(FAR / max(image.size), 1)
+        again = self._look_again(image, face, CLOSE_LOOK) if width_seen < SMALL_FACE else None
+        if again is None:
+            return face
+        a, b = similarity(face, CLOSE_LOOK, SURROUNDINGS)
+        points = (again.landmarks @ np.array([1, 1j]) - b) / a
+        return replace(face, landmarks=np.stack([points.real, points.imag], axis=1))
+
+    def _look_again(self, image: Image.Image, face: Face, side: int) -> Face | None:
+        found = self._at(align(image, face, side, SURROUNDINGS), side)
+        central = (
+            each for each in found if (np.abs(each.corners.mean(0) - side / 2) < side / 4).all()
         )
+        return next((each for each in central if each.score >= CONFIRMED), None)
 
     def _at(self, pixels: NDArray[Any], side: int, border: float = 0) -> list[Face]:
         own = np.array(pixels.shape[1::-1])

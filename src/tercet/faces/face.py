@@ -47,5 +47,5 @@ def choose(faces: list[Face], size: tuple[int, int], choice: Choice) -> Face | N
         return faces[areas.argmax()]
     # A face at the very edge counts half. So among faces of one size, none is ever clear.
     prominence = areas * (1 - np.abs(offsets).max(1).clip(max=1) / 2)
-    best, *others = np.argsort(-prominence)
+    best, *others = sorted(range(len(faces)), key=lambda i: -prominence[i])
     return None if others and prominence[best] < CLEAR_LEAD * prominence[others[0]] else faces[best]

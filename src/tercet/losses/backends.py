@@ -22,15 +22,19 @@ def choose(rows: Tensor) -> str:
 
 def run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
     """The summed loss over the total that `divisor` names, and the totals."""
-    if (
-        not torch.compiler.is_compiling()
-    ):  # an operator's dispatch would double a small batch's time
-        loss, totals, *slopes = _evaluate(rows, rule, divisor)
-    else:
+    if torch.compiler.is_compiling():
         loss, totals, *slopes = _operator(*rows, *rule, divisor)
+    else:  # an operator's dispatch would double a small batch's time
+        loss, totals, *slopes = _evaluate(rows, rule, divisor)
     if rule.gradient:
         loss = _KnownGradient.apply(rows.anchors, rows.references, (loss, *slopes))
     return loss, totals
+
+
+def reducer(totals: Any, divisor: int | None) -> Any:
+    """The factor that reduces the summed loss. It serves arrays and tensors, and passes on NaN."""
+    count = totals[rules.LOSS] * 0 + 1 if divisor is None else totals[divisor]
+    return 1 / (count + (count == 0))
 
 
 class _KnownGradient(torch.autograd.Function):
@@ -70,9 +74,7 @@ def _evaluate(
     else:
         totals, *gradients = _on_device(rows, rule, backend)
 
-    # These two lines serve arrays and tensors alike, and let NaN through to the gradient.
-    count = totals[rules.LOSS] * 0 + 1 if divisor is None else totals[divisor]
-    scale = 1 / (count + (count == 0))
+    scale = reducer(totals, divisor)
     loss = torch.as_tensor(totals[rules.LOSS] * scale, dtype=anchors.dtype, device=anchors.device)
     return loss, totals, scale, gradients[0], gradients[1]
 
@@ -84,7 +86,7 @@ def _on_cpu(rows: Rows, rule: Rule) -> tuple[Any, Tensor, Tensor]:
     if rows.references is None:
         arrays[3:] = arrays[:3]
     seed = int(torch.randint(1 << 62, (), device="cpu")) if rule.mining == rules.RANDOM else 0
-    totals, gradient, for_references = cpu.sweep(*arrays, rule, seed)
+    totals, gradient, for_references = cpu.sweep(rule, seed, *arrays)
     return totals, torch.from_numpy(gradient), torch.from_numpy(for_references)
 
 

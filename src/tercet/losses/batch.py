@@ -11,6 +11,7 @@ from tercet.counting.rules import Rule
 from tercet.errors import ArgumentError, require_choice
 from tercet.losses import backends
 from tercet.losses.arguments import Margin, Rows, check_margin, labelled_rows
+from tercet.losses.distributed import across_processes
 
 Mining = Literal["all", "hard", "semihard", "nearest-farther", "random"]
 Reduction = Literal["active", "mean", "sum"]
@@ -46,14 +47,14 @@ def batch_triplet_loss(
     embeddings: Tensor, labels: Any, margin: Margin = ..., mining: Mining = ...,
     reduction: Reduction = ..., squared: bool = ..., normalize: bool = ..., *, ids: Any = ...,
     references: Tensor | None = ..., reference_labels: Any = ..., reference_ids: Any = ...,
-    return_stats: Literal[False] = ...,
+    distributed: bool = ..., return_stats: Literal[False] = ...,
 ) -> Tensor: ...  # fmt: skip
 @overload
 def batch_triplet_loss(
     embeddings: Tensor, labels: Any, margin: Margin = ..., mining: Mining = ...,
     reduction: Reduction = ..., squared: bool = ..., normalize: bool = ..., *, ids: Any = ...,
     references: Tensor | None = ..., reference_labels: Any = ..., reference_ids: Any = ...,
-    return_stats: Literal[True],
+    distributed: bool = ..., return_stats: Literal[True],
 ) -> tuple[Tensor, TripletStats]: ...  # fmt: skip
 def batch_triplet_loss(
     embeddings: Tensor,
@@ -68,6 +69,7 @@ def batch_triplet_loss(
     references: Tensor | None = None,
     reference_labels: Any = None,
     reference_ids: Any = None,
+    distributed: bool = False,
     return_stats: bool = False,
 ) -> Tensor | tuple[Tensor, TripletStats]:
     """[d(a,p) − d(a,n) + margin]₊ over the triplets that `mining` selects from a labelled batch.
@@ -87,14 +89,17 @@ def batch_triplet_loss(
         ids: Rows that share an id are the same photo, and are never paired, whatever their labels.
         references: (M, d) rows from which to take the positives and negatives instead, with their
             `reference_labels`. If they include the anchors, give `ids` and `reference_ids`.
+        distributed: Mine from the rows of all processes. Each gets the whole batch's loss, and
+            once DistributedDataParallel has averaged them, its gradient.
         return_stats: Also return the batch's `TripletStats`.
     """
     require_choice("reduction", reduction, DIVISORS)
+    run = across_processes(labels, ids, references) if distributed else backends.run
     rows = labelled_rows(
         embeddings, labels, ids, references, reference_labels, reference_ids, normalize
     )
     rule = triplet_rule(margin, mining, squared, return_stats, _needs_gradient(rows))
-    loss, totals = backends.run(rows, rule, DIVISORS[reduction])
+    loss, totals = run(rows, rule, DIVISORS[reduction])
     return (loss, _stats(torch.as_tensor(totals, device=loss.device))) if return_stats else loss
 
 
@@ -109,17 +114,19 @@ def batch_contrastive_loss(
     references: Tensor | None = None,
     reference_labels: Any = None,
     reference_ids: Any = None,
+    distributed: bool = False,
 ) -> Tensor:
     """The mean over all pairs of d, for one identity, or of [margin − d]₊, for two.
 
     The arguments are those of `batch_triplet_loss`.
     """
+    run = across_processes(labels, ids, references) if distributed else backends.run
     rows = labelled_rows(
         embeddings, labels, ids, references, reference_labels, reference_ids, normalize
     )
     margin = check_margin(margin, soft_allowed=False)
     rule = Rule(rules.PAIRS, margin, False, bool(squared), False, _needs_gradient(rows))
-    return backends.run(rows, rule, rules.SELECTED)[0]
+    return run(rows, rule, rules.SELECTED)[0]
 
 
 def triplet_rule(

@@ -43,7 +43,8 @@ def contrastive_loss(
 ) -> Tensor:
     """y·d + (1 − y)·[margin − d]₊ for each row, where y = `same` is 1 for the same identity."""
     margin = check_margin(margin, soft_allowed=False)
-    distance = _distance(*_alike(normalize, first=first, second=second), squared=squared)
+    first, second = _alike(normalize, first=first, second=second)
+    distance = _distance(first, second, squared)
     y = torch.as_tensor(same, device=distance.device)
     if y.ndim and y.shape != distance.shape:
         raise ArgumentError(

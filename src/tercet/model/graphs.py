@@ -23,7 +23,9 @@ class Step:
 def entry(model: onnx.ModelProto, name: str) -> onnx.ValueInfoProto:
     """The one input that is not a weight. Old exporters list those as inputs too."""
     weights = {each.name for each in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in weights]
+    inputs: list[onnx.ValueInfoProto] = [
+        each for each in model.graph.input if each.name not in weights
+    ]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise TercetError(
             f"{name} does not take one batch of images, but: "
@@ -53,12 +55,12 @@ def append(model: onnx.ModelProto, steps: Sequence[Step]) -> None:
 
 def passing_through(shape: Sequence[int]) -> onnx.ModelProto:
     """A graph that returns its images."""
-    ends = [
-        [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])]
+    start, end = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *shape])
         for name in ("images", "values")
-    ]
+    )
     graph = helper.make_graph(
-        [helper.make_node("Identity", ["images"], ["values"])], "pixels", *ends
+        [helper.make_node("Identity", ["images"], ["values"])], "pixels", [start], [end]
     )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 

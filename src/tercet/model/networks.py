@@ -60,7 +60,8 @@ class Network(nn.Module):
 
 class _Residual(nn.Sequential):
     def forward(self, images: Tensor) -> Tensor:
-        return images + super().forward(images)  # type: ignore[no-any-return]
+        change: Tensor = super().forward(images)  # type: ignore[no-untyped-call]
+        return images + change
 
 
 def glyph_network(crop: Preprocessing, mean: float, std: float) -> Network:
@@ -179,7 +180,7 @@ def _to_onnx(network: Network) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"):
             program: Any = torch.onnx.export(
-                network.to(memory_format=torch.contiguous_format),  # type: ignore[call-overload]
+                network.to(memory_format=torch.contiguous_format),
                 (torch.zeros(2, channels, height, width),),
                 input_names=["images"],
                 output_names=["embeddings"],

@@ -109,7 +109,9 @@ class Preprocessing:
             faces = [face.moved(np.divide(image.size, size)) for face in faces]
         return [
             Crop(
-                self._fit(Image.fromarray(align(image, face, side, self.margin))),
+                self._fit(
+                    Image.fromarray(align(image, detect.sharpen(image, face), side, self.margin))
+                ),
                 face.moved(np.divide(full_size, image.size)).box(full_size),
                 len(found) - len(faces),
                 _small_copy(_surroundings(image, face)) if pictures else None,

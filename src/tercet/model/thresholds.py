@@ -22,10 +22,10 @@ RESOLUTION = 1e-6
 FEWEST_PAIRS = 3
 # A gallery says something of strangers from this size on, and as much as a calibration at the next.
 FEWEST_ENROLLED, EVEN_ENROLLED = 20, 100
-# A fitted exponent is raised by this over the root of the number of identities behind it.
-CAUTION = 1.0
-# Likewise a calibration aims lower than it is asked, since its own rates are uncertain.
-RESERVE = 2.5
+# A calibration's own rates are uncertain. So it raises its exponent, and aims lower than it is
+# asked,
+# by these over the root of its number of identities.
+CAUTION, RESERVE = 1.0, 2.5
 # Bounds on the work of measuring a gallery.
 MOST_PROBES, FEWEST_PROBES, MOST_DISTANCES, DISTANCES_AT_ONCE = 4000, 400, 10**8, 1 << 22
 # Identities nearer than this share of the usual nearest distance are one photo under two names.
@@ -68,7 +68,7 @@ class Tail:
         fitted = np.geomspace(
             min(max(resolved / 10, 5 / accepted[-1]), resolved / 2), resolved * 3, 16
         )
-        exponent = _exponent(fitted, quantiles(fitted), identities)
+        exponent = _slope(fitted, quantiles(fitted)) * (1 + CAUTION / math.sqrt(identities))
         # Deep in the tail a few look-alikes decide the quantile. They may lower it, but not raise
         # it.
         rates = np.geomspace(min(10 / accepted[-1], resolved), 0.9, 64)
@@ -95,6 +95,7 @@ class Crowd:
     """
 
     tail: Tail
+    slope: float
     noise: float
 
     @classmethod
@@ -109,12 +110,13 @@ class Crowd:
         # by.
         anchor, end = min(count // 4, 30), min(count // 2, 300)
         fitted = slice(anchor // 2, end)
-        exponent = _exponent(rates[fitted], nearest[fitted], count // 2)  # they pair up
+        slope = _slope(rates[fitted], nearest[fitted])
+        exponent = slope * (1 + FEWEST_ENROLLED / 2 / count)  # cautious where the fit is rough
         kept = np.unique(np.geomspace(anchor, count - 1, 32).astype(int))
         tail = Tail(
             rates[kept].tolist(), nearest[kept].tolist(), exponent, FEWEST_PAIRS * 2 / count
         )
-        return cls(tail, (2 / anchor) ** 0.5)
+        return cls(tail, slope, (2 / anchor) ** 0.5)
 
 
 def verification_threshold(
@@ -151,13 +153,16 @@ def identification_threshold(
     if own is None:
         return None
 
-    weight = identities / (identities + EVEN_ENROLLED)
-    blend = own.value ** (1 - weight) * gallery.value**weight
-    # A gallery that is more crowded than chance can explain is believed, however small it is.
+    # The threshold is a level, read where the gallery has measured, and a drop from there.
     anchor = max(rate, crowd.tail.rates[0])
-    crowding = crowd.tail.at(anchor) / calibration.tail.at(anchor / identities)
+    level = calibration.tail.at(anchor / identities)
+    crowding = crowd.tail.at(anchor) / level
+    # A gallery that is more crowded than chance can explain is believed, however small it is.
     chance = math.exp(2.5 * crowd.noise * calibration.tail.exponent)
-    value = min(blend, own.value * crowding * chance)
+    correction = min(crowding ** (identities / (identities + EVEN_ENROLLED)), crowding * chance)
+    weight = identities / (identities + calibration.identities)
+    drop = (own.value / level) ** (1 - weight) * (rate / anchor) ** (crowd.slope * weight)
+    value = level * correction * drop
     return _usable(Threshold(value, "calibration and gallery", own.estimated and gallery.estimated))
 
 
@@ -165,10 +170,9 @@ def _usable(threshold: Threshold) -> Threshold | None:
     return threshold if threshold.value >= RESOLUTION else None
 
 
-def _exponent(rates: NDArray[Any], distances: NDArray[Any], identities: int) -> float:
-    """The power law's exponent. The fewer the identities, the more it is raised for caution."""
-    slope = np.polyfit(np.log(rates), np.log(distances.clip(RESOLUTION / 2)), 1)[0]
-    return max(float(slope), 0.02) * (1 + CAUTION / identities**0.5)
+def _slope(rates: NDArray[Any], distances: NDArray[Any]) -> float:
+    """The exponent of the power law that fits best."""
+    return max(float(np.polyfit(np.log(rates), np.log(distances.clip(RESOLUTION / 2)), 1)[0]), 0.02)
 
 
 def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
@@ -192,7 +196,7 @@ def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
             if floor:
                 found[found < floor - lengths[rows, None]] = np.inf
             least = np.minimum(least, found.min(axis=1))
-        return np.maximum(least + lengths[rows], 0)
+        return np.asarray(least + lengths[rows]).clip(0)
 
     nearest = beyond(0, own)
     floor = COPY * float(np.quantile(nearest, 0.75))

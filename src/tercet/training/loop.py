@@ -9,7 +9,6 @@ from typing import Literal
 from torch import Tensor
 
 from tercet.evaluation.measure import problem_of
-from tercet.labels import encode, some_of_each
 from tercet.metrics.retrieval import Retrieval, differences, retrieve
 from tercet.model.networks import Network
 from tercet.progress import progress_bar, say
@@ -18,8 +17,6 @@ from tercet.training.starts import as_model
 from tercet.training.step import Stepper
 
 CHECKS = 4
-# A check embeds no more than so many images of each identity, and in all.
-VALIDATED_EACH, MOST_VALIDATED = 20, 5000
 LEAST_WHITENED, MOST_WHITENED = 512, 2048
 # Reading a number from a GPU waits for it, so a batch is looked at only this often.
 LOOK_EVERY = 16
@@ -48,11 +45,10 @@ def fit(network: Network, plan: Plan) -> Run:
     """Train until the budget is spent, and leave the network with its best weights."""
     config, model = plan.config, as_model(network)
     stepper, watch = Stepper(network, plan.training, config), _Watch(config.margin)
-    labels = encode(list(plan.validation.data.labels))[1][0]
-    validation = plan.validation.take(some_of_each(labels, VALIDATED_EACH)[:MOST_VALIDATED])
+    brief = plan.for_checks()
 
     def checkpoint() -> _Checkpoint:
-        scores = retrieve(problem_of(*plan.embed(validation, model)))
+        scores = retrieve(problem_of(*brief.embed(brief.validation, model)))
         return _Checkpoint(samples, scores, copy.deepcopy(network.state_dict()))
 
     def share_spent() -> float:

@@ -15,6 +15,7 @@ from tercet.data.splits import (
     find_copies,
     split_data,
 )
+from tercet.labels import encode, some_of_each
 from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder
 from tercet.progress import say
@@ -24,6 +25,8 @@ from tercet.training.crops import Crops
 LEAST_MINUTES, MOST_MINUTES = 0.5, 30
 # A head on cached vectors gets so many passes, within these bounds on its samples.
 HEAD_PASSES, LEAST_SAMPLES, MOST_SAMPLES = 40, 5_000, 1_000_000
+# A check during the run embeds so many images at most: a few each of as many identities as fit.
+MOST_CHECKED, CHECKED_EACH = 3000, 10
 
 _SPLITS = {
     "identity": "Split by identity",
@@ -67,6 +70,18 @@ class Plan:
     def embed(self, part: Crops, model: Embedder) -> tuple[Embedded, Embedded | None]:
         """A part as queries, and their gallery, which in a closed set is the training images."""
         return part.embed(model), self.training.embed(model) if self.split.closed_set else None
+
+    def for_checks(self) -> Self:
+        """With few enough images to embed them several times in a run."""
+
+        def some(part: Crops) -> Crops:
+            labels = encode(list(part.data.labels))[1][0]
+            each = max(CHECKED_EACH, MOST_CHECKED // (labels.max() + 1))
+            rows = some_of_each(labels, each)
+            # A closed set's gallery needs every identity, or its queries would have no match.
+            return part.take(rows if part is self.training else rows[:MOST_CHECKED])
+
+        return replace(self, training=some(self.training), validation=some(self.validation))
 
     def describe_split(self) -> dict[str, Any]:
         parts = zip(

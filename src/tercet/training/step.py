@@ -11,7 +11,7 @@ from tercet.losses.modules import TripletLoss
 from tercet.model.networks import Adapter, Network
 from tercet.sampling import PKSampler
 from tercet.training.augment import augment
-from tercet.training.config import PRESETS, TrainConfig
+from tercet.training.config import PRESETS
 from tercet.training.crops import Crops
 from tercet.training.optimizer import Optimizer
 from tercet.training.whitening import whiten
@@ -20,14 +20,15 @@ WARM_UP = 0.05
 
 
 class Stepper:
-    def __init__(self, network: Network, crops: Crops, config: TrainConfig) -> None:
-        self.config: Any = config
-        self.network, self.crops, self.preset = network, crops, PRESETS[config.preset]
+    def __init__(self, network: Network, crops: Crops, config: Any) -> None:
+        """`config` is a plan's, in which no setting is None."""
+        self.network, self.crops, self.config = network, crops, config
+        self.preset = PRESETS[config.preset]
         self.device = network.mean.device
         self.labels = torch.from_numpy(encode(list(crops.data.labels))[1][0])
-        sampler = PKSampler(self.labels, self.config.identities, self.config.images, config.seed)
+        sampler = PKSampler(self.labels, config.identities, config.images, config.seed)
         self.batches = itertools.chain.from_iterable(itertools.repeat(sampler))
-        self.loss = TripletLoss(config.margin, self.config.mining, config.reduction)
+        self.loss = TripletLoss(config.margin, config.mining, config.reduction)
         self.loss(torch.zeros(2, 2), [0, 1])  # the first call may compile, which is no training
         self.bfloat16 = _bfloat16_is_faster(self.device) and not config.freeze
         muon = self.bfloat16 and not isinstance(network.body, Adapter)
@@ -73,5 +74,5 @@ class Stepper:
 def _bfloat16_is_faster(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated, and several times slower."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
