@@ -236,3 +236,14 @@ def test_without_opencv_the_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "tercet.faces.detection", raising=False)
     with pytest.raises(TercetError, match=r"pip install '.\[faces\]'"):
         preprocessing.Preprocessing(112, 112, faces=True)(np.zeros((50, 50), np.uint8))
+
+
+def test_models_that_skip_different_photos_are_compared_on_the_same_ones(
+    sface, orl, scene, tmp_path
+):
+    for number in range(1, 4):
+        shutil.copytree(orl / f"s{number}", tmp_path / f"people/s{number}")
+    scene("people/s1/0-nobody.png", (100, 100))
+    first, second = tercet.compare(tmp_path / "people", "pixels", "faces").models
+    assert first.query_set.data.paths == second.query_set.data.paths
+    assert (first.queries, len(first.skipped)) == (30, 1)

@@ -66,7 +66,7 @@ def test_a_timm_backbone_gives_its_published_features(few, tmp_path):
     import timm
     import torch
 
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
+    network = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).eval()
     image = Image.open(few / "symbol-200/01.png").convert("RGB").resize((224, 224))
     transform = timm.data.create_transform(
         **{**timm.data.resolve_model_data_config(network), "crop_pct": 1}
@@ -74,7 +74,7 @@ def test_a_timm_backbone_gives_its_published_features(few, tmp_path):
     with torch.no_grad():
         expected = torch.nn.functional.normalize(network(transform(image)[None]))
     np.testing.assert_allclose(
-        Embedder.load("timm:resnet18.a1_in1k").embed(image), expected, atol=1e-4
+        Embedder.load("timm:resnet18.tv_in1k").embed(image), expected, atol=1e-4
     )
 
 

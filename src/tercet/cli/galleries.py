@@ -1,7 +1,6 @@
 """Commands that enrol, identify, and manage a gallery."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,9 +9,8 @@ import typer
 import tercet
 from tercet.cli.options import MODEL_HELP, GalleryFile, Json, ModelName, with_settings
 from tercet.cli.output import counted, name_skipped, show, show_json, show_json_rows, show_rows
-from tercet.data.dataset import Dataset, clean_name
 from tercet.data.folders import list_images
-from tercet.data.reading import Reading, read_data
+from tercet.data.reading import Reading, read_enrolments
 from tercet.errors import ImageError, TercetError
 from tercet.model.thresholds import FALSE_ACCEPTS
 from tercet.progress import say
@@ -49,33 +47,9 @@ def enroll(
     json: Json = False,
 ) -> None:
     """Add identities to a gallery. One image of each is enough."""
-    if name is None:
-        parts = [read_data(source, reading, flat="names") for source in sources]
-        paths, labels = (
-            [each for part in parts for each in getattr(part, column)]
-            for column in ("paths", "labels")
-        )
-        data = replace(
-            parts[0],
-            paths=paths,
-            labels=labels,
-            groups=None,
-            parts=None,
-            skipped=sum((part.skipped for part in parts), ()),
-        )
-    else:
-        paths = list_images(sources)
-        data = Dataset(
-            sources[0],
-            paths,
-            [clean_name(name)] * len(paths),
-            max_skipped=reading.max_skipped,
-            face=reading.face,
-        )
+    data = read_enrolments(sources, name, reading)
     with tercet.Gallery(gallery, model, keep_images, create=False) as opened:
-        result = opened.enroll_data(
-            replace(data, source=sources[0] if len(sources) == 1 else "your list")
-        )
+        result = opened.enroll_data(data)
         if model:
             opened.adopt(opened.model)
     name_skipped(result.skipped)

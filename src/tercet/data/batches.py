@@ -22,10 +22,8 @@ def in_batches(
     def attempt(item: Item) -> Result | ImageError:
         try:
             return prepare(item)
-        except ImageError as error:
-            return type(error)(
-                error.path, error.reason
-            )  # without the frames, which hold the pixels
+        except ImageError as error:  # a copy has no frames, which would hold on to the pixels
+            return type(error)(error.path, error.reason)
 
     def run(first: int, last: int) -> list[Result | ImageError]:
         return [attempt(item) for item in items[first:last]]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
-from tercet.data.dataset import MAX_SKIPPED, Dataset
-from tercet.data.folders import Flat, name_from_file, read_folder
+from tercet.data.dataset import MAX_SKIPPED, Dataset, Skipped, clean_name
+from tercet.data.folders import Flat, list_images, name_from_file, read_folder
 from tercet.data.images import looks_like_image
 from tercet.data.tables import read_table
 from tercet.errors import ArgumentError, TercetError, require_choice
@@ -72,3 +72,20 @@ def read_data(data: Data, reading: Reading | None = None, flat: Flat = "refuse")
     else:
         found = Dataset(source, [source], [name_from_file(source) if flat == "names" else ""])
     return replace(found, max_skipped=reading.max_skipped, face=reading.face)
+
+
+def read_enrolments(sources: list[str], name: str | None, reading: Reading) -> Dataset:
+    """Several folders, tables and images as one list. With a `name`, all show that identity."""
+    skipped: list[Skipped] = []
+    if name is None:
+        parts = [read_data(source, reading, flat="names") for source in sources]
+        paths = [path for part in parts for path in part.paths]
+        labels = [label for part in parts for label in part.labels]
+        skipped = [each for part in parts for each in part.skipped]
+    else:
+        paths = list_images(sources)
+        labels = [clean_name(name)] * len(paths)
+    source = sources[0] if len(sources) == 1 else "your list"
+    return Dataset(
+        source, paths, labels, None, None, tuple(skipped), reading.max_skipped, reading.face
+    )

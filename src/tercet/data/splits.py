@@ -48,9 +48,8 @@ def drop_copies(data: Dataset, copies: list[list[int]]) -> Codes:
     for rows in copies:
         keep[rows] = False
         if len({data.labels[row] for row in rows}) == 1:
-            keep[
-                min(rows, key=lambda row: PART_NAMES.index(data.parts[row]) if data.parts else 0)
-            ] = True
+            in_training = [row for row in rows if data.parts and data.parts[row] == "train"]
+            keep[(in_training or rows)[0]] = True
     return np.flatnonzero(keep)
 
 
@@ -88,7 +87,7 @@ def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int
     if missing and by == "identity":
         parts[free] = _by_identity(labels[free], missing, share, random)
     elif missing:
-        parts[free] = _by_group(labels[free], groups_of(data)[free], missing, share, random)
+        parts[free] = _by_group(labels[free], _groups_of(data)[free], missing, share, random)
 
     closed = bool(np.isin(labels[parts != TRAIN], labels[parts == TRAIN]).any())
     for part, name in enumerate(PART_NAMES):
@@ -104,7 +103,7 @@ def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int
     return Split(by if len(missing) == 2 else "user", closed, parts)
 
 
-def groups_of(data: Dataset) -> Codes:
+def _groups_of(data: Dataset) -> Codes:
     """Each image's group as a number. An image without one is a group of its own."""
     return encode([group or row for row, group in enumerate(data.groups or [""] * len(data))])[1][0]
 

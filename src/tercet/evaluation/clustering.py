@@ -96,9 +96,8 @@ def _best_cut(tree: Any, vectors: Any) -> float:
     from scipy.cluster import hierarchy
     from sklearn.metrics import pairwise_distances, silhouette_score
 
-    some = np.sort(
-        hierarchy.leaves_list(tree)[:IMAGES_SCORED]
-    )  # neighbours in the tree keep clusters whole
+    # Neighbours in the tree keep clusters whole.
+    some = np.sort(hierarchy.leaves_list(tree)[:IMAGES_SCORED])
     distances = pairwise_distances(vectors[some])
 
     def score(cut: float) -> float:

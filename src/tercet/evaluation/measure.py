@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tercet.data.dataset import Dataset, Skipped
-from tercet.data.reading import Data, Reading, read_data
+from tercet.data.dataset import Skipped
+from tercet.data.reading import Data, Reading
 from tercet.errors import TercetError
 from tercet.evaluation.calibration import FEWEST_IDENTITIES, fit_calibration
 from tercet.evaluation.config import Measuring
 from tercet.evaluation.episodes import OneShot, OpenSet, one_shot, open_set
-from tercet.evaluation.pairs import Pairs, PairScores, read_pairs, score_pairs
+from tercet.evaluation.inputs import embed_alike, read_inputs
+from tercet.evaluation.pairs import Pairs, PairScores, score_pairs
 from tercet.labels import encode
 from tercet.metrics.intervals import Difference, difference
 from tercet.metrics.problem import Problem, Vectors
@@ -73,47 +74,42 @@ def evaluate(
     Each image is a query against the others, or against `gallery`. With `pairs`, the images are
     those that the file names. Of data with a split, only the test part is queried.
     """
-    reading, embedder = reading or Reading(), None if model is None else Embedder.load(model)
-    queries, references = (
-        _open(data, embedder, reading),
-        None if gallery is None else _open(gallery, embedder, reading),
-    )
-    listed = None
-    if pairs is not None:
-        if gallery is not None:
-            raise TercetError(
-                "A pairs file names both images of each pair, so --gallery has no use with it."
-            )
-        listed = read_pairs(
-            pairs, queries if isinstance(queries, Dataset) else queries.data, reading.encoding
-        )
-        queries = queries.take(listed.rows)
-        if isinstance(
-            queries, Dataset
-        ):  # the protocol's photos are centred, and none may be dropped
-            queries = replace(
-                queries, face="central" if queries.face == "subject" else queries.face
-            )
-    elif gallery is None and isinstance(queries, Dataset):
-        queries, references = _by_split(queries)
-    found = [
-        each if not (embedder and isinstance(each, Dataset)) else embedder.embed_data(each)
-        for each in (queries, references)
-    ]
-    result = assess(found[0], found[1], embedder, measuring or Measuring(), listed)  # type: ignore[arg-type]
-    return (
-        replace(result, model=os.fspath(model)) if isinstance(model, str | os.PathLike) else result
-    )
+    return _assess_all(data, [model], gallery, pairs, reading, measuring)[0]
 
 
-def compare(data: Data, first: Model, second: Model, **options: Any) -> Comparison:
-    """Evaluate two models, with `evaluate`'s options, and weigh their differences."""
-    a, b = (evaluate(data, model, **options) for model in (first, second))
+def compare(
+    data: Data,
+    first: Model,
+    second: Model,
+    *,
+    gallery: Data | None = None,
+    pairs: PathLike | None = None,
+    reading: Reading | None = None,
+    measuring: Measuring | None = None,
+) -> Comparison:
+    """Evaluate two models on the images that both can use, and weigh their differences."""
+    a, b = _assess_all(data, [first, second], gallery, pairs, reading, measuring)
     found = differences(a, b)
     if a.pairs:
         folds = np.arange(a.pairs.pairs) * len(a.pairs.fold_accuracies) // a.pairs.pairs
         found["accuracy"] = difference(a.per_pair, b.per_pair, folds)
     return Comparison((a, b), found)
+
+
+def _assess_all(
+    data: Data, models: list[Model | None], gallery: Data | None, pairs: PathLike | None,
+    reading: Reading | None, measuring: Measuring | None,
+) -> list[Evaluation]:  # fmt: skip
+    queries, references, listed = read_inputs(data, gallery, pairs, reading or Reading())
+    embedders = [None if model is None else Embedder.load(model) for model in models]
+    query_sets = embed_alike(queries, embedders)
+    galleries = [None] * len(models) if references is None else embed_alike(references, embedders)
+    results = []
+    for i, given in enumerate(models):
+        result = assess(query_sets[i], galleries[i], embedders[i], measuring or Measuring(), listed)
+        named = isinstance(given, str | os.PathLike)
+        results.append(replace(result, model=str(given)) if named else result)
+    return results
 
 
 def problem_of(
@@ -159,15 +155,11 @@ def assess(
     published = model.config.published_threshold if model and not model.calibration else None
     threshold = verification_threshold(calibration, FAR, published)
     if calibration is None and len(available) >= 2 * FEWEST_IDENTITIES:
-        aside = np.random.default_rng(0).choice(
-            available, max(len(available) // 3, FEWEST_IDENTITIES), replace=False
-        )
+        count = max(len(available) // 3, FEWEST_IDENTITIES)
+        aside, available = np.split(np.random.default_rng(0).permutation(available), [count])
         rows = problem.orders[-1][np.isin(problem.gallery.labels, aside)]
         calibration = fit_calibration(sets[-1].take(rows), measuring.normalize)
-        available, origin = (
-            np.setdiff1d(available, aside),
-            f"a calibration on {len(aside)} of these identities, set aside",
-        )
+        origin = f"a calibration on {count} of these identities, set aside"
     trials = open_set(problem, available, calibration, measuring.false_accepts)
 
     seen = 0 if queries.trained_on is None else int(np.sum(queries.trained_on))
@@ -191,37 +183,6 @@ def assess(
         per_pair=per_pair,
         protocol=model.config.protocol if model else None,
     )
-
-
-def _open(data: Data, model: Embedder | None, reading: Reading) -> Dataset | Embedded:
-    if not isinstance(data, Dataset) and os.fspath(data).lower().endswith(".npz"):
-        found = Embedded.load(data)
-        if model and found.fingerprint != model.config.fingerprint:
-            raise TercetError(
-                f"{data} holds vectors that {model.location} did not make. Leave --model out."
-            )
-        return found
-    listed = read_data(data, reading)
-    if model is None:
-        raise TercetError(
-            f"Say which model should embed {listed.source}, with --model. For a baseline, try "
-            "pixels."
-        )
-    return listed
-
-
-def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:
-    """The last part as queries and, if it has their identities, the training part as gallery."""
-    if data.parts is None or len(set(data.parts)) == 1:
-        return data, None
-    last = "test" if "test" in data.parts else "validation"
-    queries, training = (
-        data.take(np.flatnonzero(np.array(data.parts) == part)) for part in (last, "train")
-    )
-    closed = set(queries.labels) <= set(training.labels)
-    return replace(
-        queries, source=f"the {last} part of {data.source}"
-    ), training if closed else None
 
 
 def _own_calibration(model: Embedder | None, sets: list[Embedded]) -> Calibration | None:

@@ -33,8 +33,7 @@ def similarity(face: Face, side: int, margin: float) -> tuple[complex, complex]:
 def align(image: Image.Image, face: Face, side: int, margin: float) -> NDArray[Any]:
     """The square crop, with `margin` of its usual width added on each side."""
     a, b = similarity(face, side, margin)
-    # Only what the crop can reach is copied. A large face is averaged down first, or it would
-    # alias.
+    # Only what the crop can reach is copied. A large face is averaged down, or it would alias.
     centre, reach = (side * (0.5 + 0.5j) - b) / a, 0.75 * side / abs(a)
     factor = max(int(1 / abs(a)), 1)
     left, top = (max(int(middle - reach), 0) for middle in (centre.real, centre.imag))

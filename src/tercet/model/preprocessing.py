@@ -102,22 +102,17 @@ class Preprocessing:
 
         side, full_size = max(self.height, self.width), image.info["full_size"]
         enlargement = max(abs(similarity(face, side, self.margin)[0]) for face in faces)
-        if (
-            enlargement > 1.25 and image.size != full_size
-        ):  # a small face needs pixels that were dropped
+        if enlargement > 1.25 and image.size != full_size:  # a small face needs all its pixels
             size, image = image.size, _in_colour(source, int(min(image.size) * enlargement))
             faces = [face.moved(np.divide(image.size, size)) for face in faces]
-        return [
-            Crop(
-                self._fit(
-                    Image.fromarray(align(image, detect.sharpen(image, face), side, self.margin))
-                ),
-                face.moved(np.divide(full_size, image.size)).box(full_size),
-                len(found) - len(faces),
-                _small_copy(_surroundings(image, face)) if pictures else None,
-            )
-            for face in faces
-        ]
+
+        def crop(face: Face) -> Crop:
+            aligned = Image.fromarray(align(image, detect.sharpen(image, face), side, self.margin))
+            box = face.moved(np.divide(full_size, image.size)).box(full_size)
+            picture = _small_copy(_surroundings(image, face)) if pictures else None
+            return Crop(self._fit(aligned), box, len(found) - len(faces), picture)
+
+        return list(map(crop, faces))
 
     def load_detector(self) -> "Detector":
         return _detector(self.detector)

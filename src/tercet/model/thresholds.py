@@ -23,8 +23,7 @@ FEWEST_PAIRS = 3
 # A gallery says something of strangers from this size on, and as much as a calibration at the next.
 FEWEST_ENROLLED, EVEN_ENROLLED = 20, 100
 # A calibration's own rates are uncertain. So it raises its exponent, and aims lower than it is
-# asked,
-# by these over the root of its number of identities.
+# asked, by these over the root of its number of identities.
 CAUTION, RESERVE = 1.0, 2.5
 # Bounds on the work of measuring a gallery.
 MOST_PROBES, FEWEST_PROBES, MOST_DISTANCES, DISTANCES_AT_ONCE = 4000, 400, 10**8, 1 << 22
@@ -69,8 +68,7 @@ class Tail:
             min(max(resolved / 10, 5 / accepted[-1]), resolved / 2), resolved * 3, 16
         )
         exponent = _slope(fitted, quantiles(fitted)) * (1 + CAUTION / math.sqrt(identities))
-        # Deep in the tail a few look-alikes decide the quantile. They may lower it, but not raise
-        # it.
+        # Deep in the tail a few look-alikes decide the quantile. They may only lower the fit.
         rates = np.geomspace(min(10 / accepted[-1], resolved), 0.9, 64)
         bound = np.where(
             rates < resolved, quantiles(resolved) * (rates / resolved) ** exponent, np.inf
@@ -106,8 +104,7 @@ class Crowd:
         nearest = _nearest_others(vectors if len(rows) == len(vectors) else vectors[rows])
         count = len(nearest)
         rates = -np.log1p(-np.arange(1, count + 1) / (count + 1))
-        # The very nearest are few, and may be one person under two names, so the fit passes them
-        # by.
+        # The very nearest are few, and may be one person under two names, so they are not fitted.
         anchor, end = min(count // 4, 30), min(count // 2, 300)
         fitted = slice(anchor // 2, end)
         slope = _slope(rates[fitted], nearest[fitted])
@@ -183,11 +180,8 @@ def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
     lengths = np.einsum("ij,ij->i", vectors, vectors)
 
     def beyond(floor: float, rows: NDArray[Any]) -> NDArray[Any]:
-        least, step, doubled = (
-            np.full(len(rows), np.inf),
-            max(DISTANCES_AT_ONCE // len(rows), 1),
-            -2 * vectors[rows],
-        )
+        least, doubled = np.full(len(rows), np.inf), -2 * vectors[rows]
+        step = DISTANCES_AT_ONCE // len(rows)
         for first in range(0, count, step):
             found = doubled @ vectors[first : first + step].T
             found += lengths[first : first + step]

@@ -152,6 +152,7 @@ def _protocol(plan: Plan, run: Run, rows: dict[str, Retrieval]) -> dict[str, Any
         "augmentation": None if config.freeze else asdict(preset.augmentation),
         "weight_decay": preset.weight_decay,
         "split": plan.describe_split(),
+        "thresholds": "scored on the test part as validation set them, then set from both parts",
         "run": asdict(run),
         "results": {
             name: {key: getattr(each, key) for key in HEADLINE} for name, each in rows.items()

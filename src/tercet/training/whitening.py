@@ -11,8 +11,7 @@ from tercet.model.networks import Adapter
 
 # This share of the mean variance is added in every direction, as the estimate is rough.
 SHRINKAGE = 1.0
-# The backbone's own features start at this size beside the stripes, which tell identities apart
-# better.
+# The backbone's own features start this small beside the stripes, which tell more apart.
 OWN = 0.3
 
 

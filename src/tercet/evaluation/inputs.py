@@ -1,0 +1,79 @@
+"""What is to be evaluated: which images or vectors are the queries, and which the gallery."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from tercet.data.dataset import Dataset
+from tercet.data.reading import Data, Reading, read_data
+from tercet.errors import TercetError
+from tercet.evaluation.pairs import Pairs, read_pairs
+from tercet.model.embedded import Embedded
+from tercet.model.embedder import Embedder
+from tercet.outputs import PathLike
+
+Source = Dataset | Embedded
+
+
+def read_inputs(
+    data: Data, gallery: Data | None, pairs: PathLike | None, reading: Reading
+) -> tuple[Source, Source | None, Pairs | None]:
+    queries = _open(data, reading)
+    if gallery is not None:
+        if pairs is not None:
+            raise TercetError(
+                "A pairs file names both images of each pair, so leave --gallery out."
+            )
+        return queries, _open(gallery, reading), None
+    if pairs is None:
+        return (
+            (*_by_split(queries), None) if isinstance(queries, Dataset) else (queries, None, None)
+        )
+    if isinstance(queries, Dataset) and queries.face == "subject":
+        queries = replace(queries, face="central")  # such photos are centred, and all count
+    listed = read_pairs(
+        pairs, queries if isinstance(queries, Dataset) else queries.data, reading.encoding
+    )
+    return queries.take(listed.rows), None, listed
+
+
+def embed_alike(source: Source, models: list[Embedder | None]) -> list[Embedded]:
+    """Each model's vectors, for only those images that every model can use."""
+    found = [_embed(source, model) for model in models]
+    skipped = {each.path: each for one in found for each in one.data.skipped}
+    for i, one in enumerate(found):
+        if len(one.data.skipped) < len(skipped):
+            shared = one.take(np.flatnonzero([path not in skipped for path in one.data.paths]))
+            found[i] = replace(shared, data=replace(shared.data, skipped=tuple(skipped.values())))
+    return found
+
+
+def _embed(source: Source, model: Embedder | None) -> Embedded:
+    if isinstance(source, Embedded):
+        if model and source.fingerprint != model.config.fingerprint:
+            raise TercetError(
+                f"{source.data.source} holds vectors that {model.location} did not make. Leave "
+                "--model out."
+            )
+        return source
+    if model is None:
+        raise TercetError(
+            f"Say which --model should embed {source.source}. For a baseline, try pixels."
+        )
+    return model.embed_data(source)
+
+
+def _open(data: Data, reading: Reading) -> Source:
+    vectors = not isinstance(data, Dataset) and os.fspath(data).lower().endswith(".npz")
+    return Embedded.load(str(data)) if vectors else read_data(data, reading)
+
+
+def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:
+    """The last part as queries and, if it shares their identities, the training part as gallery."""
+    if data.parts is None or len(set(data.parts)) == 1:
+        return data, None
+    last, parts = "test" if "test" in data.parts else "validation", np.array(data.parts)
+    queries, training = (data.take(np.flatnonzero(parts == part)) for part in (last, "train"))
+    queries = replace(queries, source=f"the {last} part of {data.source}")
+    return queries, None if set(queries.labels).isdisjoint(training.labels) else training
