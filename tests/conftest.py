@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 import tercet
 from tercet.cli import main
 from tercet.data.symbols import draw_symbols
-from tercet.model.preprocessing import YUNET
+from tercet.faces.yunet import YUNET
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -115,6 +115,7 @@ def yunet(tmp_path, monkeypatch):
     """A folder of published models that holds the face detector."""
     (tmp_path / "published").mkdir()
     monkeypatch.setenv("TERCET_MODELS", str(tmp_path / "published"))
+    monkeypatch.setattr("tercet.faces.yunet.cache_folder", lambda: tmp_path / "published")
     return shutil.copyfile(outside_file(YUNET.name), tmp_path / "published" / YUNET.name)
 
 

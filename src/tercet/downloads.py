@@ -23,7 +23,7 @@ class Published:
 
     def fetch(self) -> Path:
         """The file in $TERCET_MODELS or ~/.cache/tercet, downloaded if it is not there."""
-        path = Path(os.environ.get("TERCET_MODELS") or "~/.cache/tercet").expanduser() / self.name
+        path = Path(os.environ.get("TERCET_MODELS") or cache_folder()).expanduser() / self.name
         if not path.is_file():
             downloaded = self._checked(self._download(path))
             with replacing(path) as draft:
@@ -49,6 +49,10 @@ class Published:
                 f"Delete it, or replace it with {self.url}"
             )
         return path
+
+
+def cache_folder() -> Path:
+    return Path.home() / ".cache/tercet"
 
 
 def sha256(path: Path) -> str:

@@ -6,12 +6,14 @@ from hypothesis import strategies as st
 from tercet.gallery.index import Index
 
 
+@pytest.mark.parametrize("large", [128, 10**9])
 @given(
     count=st.sampled_from([1, 3, 128, 129, 5000]),
     each=st.sampled_from([1, 7, 2000]),
     seed=st.integers(0, 99),
 )
-def test_search_equals_brute_force(count, each, seed):
+def test_search_equals_brute_force(monkeypatch, large, count, each, seed):
+    monkeypatch.setattr("tercet.gallery.index.LARGE", large)
     random = np.random.default_rng(seed)
     owners = np.arange(count) // each
     vectors = random.normal(size=(count, 6))[owners] + 0.3 * random.normal(size=(count, 6))

@@ -1,8 +1,6 @@
-"""YuNet (Wu, Peng and Yu, 2023), at the sizes that let it see both a portrait and a crowd."""
+"""Finding faces, at the sizes that let YuNet see both a portrait and a crowd."""
 
-import threading
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import cv2
@@ -12,6 +10,8 @@ from PIL import Image
 
 from tercet.faces.alignment import align, similarity
 from tercet.faces.face import Face
+from tercet.faces.yunet import STRIDES, candidates
+from tercet.runtime import open_session
 
 # A candidate that is not sure gets a second look, upright and at an easy size. That confirms small
 # and blurred faces, and turns away most animals and things.
@@ -27,9 +27,8 @@ OVERLAP = 0.5
 
 
 class Detector:
-    def __init__(self, path: Path) -> None:
-        self._weights = np.fromfile(path, np.uint8)
-        self._per_thread, self._lock = threading.local(), threading.Lock()
+    def __init__(self, graph: bytes) -> None:
+        self._session = open_session(graph, "the face detector", threads=1)  # one for each photo
 
     def __call__(self, image: Image.Image) -> list[Face]:
         """The faces in an RGB image, from left to right."""
@@ -44,12 +43,11 @@ class Detector:
         return sorted(faces, key=lambda face: face.corners[0, 0])
 
     def _confirmed(self, image: Image.Image, found: list[Face]) -> list[Face]:
-        faces: list[Face] = []
-        for face in sorted(found, key=lambda face: -face.score):
-            new = not any(_same(face, other) for other in faces)
-            if new and (face.score >= SURE or self._look_again(image, face, SECOND_LOOK)):
-                faces.append(face)
-        return faces
+        return [
+            face
+            for face in _distinct(found)
+            if face.score >= SURE or self._look_again(image, face, SECOND_LOOK)
+        ]
 
     def sharpen(self, image: Image.Image, face: Face) -> Face:
         """Better landmarks for a face that was small when it was found."""
@@ -66,7 +64,8 @@ class Detector:
         central = (
             each for each in found if (np.abs(each.corners.mean(0) - side / 2) < side / 4).all()
         )
-        return next((each for each in central if each.score >= CONFIRMED), None)
+        best = max(central, key=lambda each: each.score, default=None)
+        return best if best and best.score >= CONFIRMED else None
 
     def _at(self, pixels: NDArray[Any], side: int, border: float = 0) -> list[Face]:
         own = np.array(pixels.shape[1::-1])
@@ -77,39 +76,24 @@ class Detector:
                 pixels, size, interpolation=cv2.INTER_AREA if shrinking else cv2.INTER_CUBIC
             )
         margin = round(border * side)
-        right, bottom = (
-            margin + -(size + 2 * margin) % 32
-        ).tolist()  # the network's coarsest stride
+        right, bottom = (margin + -(size + 2 * margin) % STRIDES[-1]).tolist()
         pixels = cv2.copyMakeBorder(pixels, margin, bottom, margin, right, cv2.BORDER_CONSTANT)
-        _, rows = self._network(pixels.shape[1::-1]).detect(cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))
-        faces = [
-            Face(np.stack([row[:2], row[:2] + row[2:4]]), row[4:14].reshape(5, 2), float(row[14]))
-            for row in (() if rows is None else rows)
+        scores, points = candidates(self._session, pixels, CANDIDATE)
+        points = (points - margin) * own / size
+        return [
+            Face(each[:2], each[2:], score)
+            for score, each in zip(scores.tolist(), points, strict=True)
         ]
-        return [face.moved(own / size, -margin * own / size) for face in faces]
-
-    def _network(self, size: tuple[int, ...]) -> Any:
-        """A network holds its buffers, so each thread keeps its own for its last few sizes."""
-        networks = vars(self._per_thread).setdefault("networks", {})
-        network = networks.pop(size, None) or self._build(size)
-        networks[size] = network
-        if len(networks) > 6:
-            del networks[next(iter(networks))]
-        return network
-
-    def _build(self, size: tuple[int, ...]) -> Any:
-        with self._lock:  # OpenCV 5 warns of an option that its own wrapper sets
-            level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)
-            try:
-                return cv2.FaceDetectorYN.create(
-                    "onnx", self._weights, np.zeros(0, np.uint8), size, CANDIDATE
-                )
-            finally:
-                cv2.utils.logging.setLogLevel(level)
 
 
-def _same(first: Face, second: Face) -> bool:
-    shared = np.minimum(first.corners[1], second.corners[1]) - np.maximum(
-        first.corners[0], second.corners[0]
-    )
-    return bool(np.prod(shared.clip(0)) > OVERLAP * min(first.area, second.area))
+def _distinct(faces: list[Face]) -> list[Face]:
+    """The best of each set of boxes that overlap, the best first."""
+    faces = sorted(faces, key=lambda face: -face.score)
+    starts, ends = np.reshape([face.corners for face in faces], (-1, 2, 2)).transpose(1, 0, 2)
+    areas, left, kept = (ends - starts).prod(1), np.ones(len(faces), bool), []
+    while left.any():
+        best = int(left.argmax())
+        shared = (np.minimum(ends, ends[best]) - np.maximum(starts, starts[best])).clip(0).prod(1)
+        left &= shared < OVERLAP * np.minimum(areas, areas[best])
+        kept.append(faces[best])
+    return kept

@@ -14,6 +14,8 @@ from tercet.model.thresholds import Crowd
 BLOCK = 128
 QUERIES_AT_ONCE = 512
 SCORES_AT_ONCE = 1 << 20
+# From so many vectors and queries on, the compiled kernel repays the half second of loading it.
+LARGE, SEVERAL = 100_000, 4
 # Products of unit rows in float32 are right to well within this.
 ROUNDING = 1e-5
 
@@ -52,18 +54,23 @@ class Index:
                 yield self._nearest(query, bounds, count)
 
     def _bounds(self, queries: Floats) -> Floats:
-        """For each query and block, a distance that none of the block's rows comes under."""
-        best = np.empty((-(-len(self.vectors) // BLOCK), len(queries)), np.float32)
-        step = max(SCORES_AT_ONCE // len(queries) // BLOCK, 1) * BLOCK
-        for first in range(0, len(self.vectors), step):
-            scores = self.vectors[first : first + step] @ queries.T
-            whole, at = len(scores) // BLOCK, first // BLOCK
-            scores[: whole * BLOCK].reshape(whole, BLOCK, len(queries)).max(
-                axis=1, out=best[at : at + whole]
-            )
-            if len(scores) % BLOCK:
-                best[-1] = scores[whole * BLOCK :].max(axis=0)
-        return np.ascontiguousarray(2 - ROUNDING - 2 * best.T)
+        """For each query and block, a distance that none of the block's rows comes under.
+
+        For the last block, if it is not full, that is simply 0.
+        """
+        whole = len(self.vectors) // BLOCK * BLOCK
+        bounds = np.zeros((len(queries), -(-len(self.vectors) // BLOCK)), np.float32)
+        if whole >= LARGE and len(queries) >= SEVERAL:
+            from tercet.counting.nearest import block_minima
+
+            bounds[:, : whole // BLOCK] = block_minima(self.vectors[:whole], queries, BLOCK).T
+        else:
+            step = SCORES_AT_ONCE // len(queries) // BLOCK * BLOCK
+            for first in range(0, whole, step):
+                scores = queries @ self.vectors[first : min(first + step, whole)].T
+                best = scores.reshape(len(queries), -1, BLOCK).max(axis=2)
+                bounds[:, first // BLOCK :][:, : best.shape[1]] = 2 - 2 * best
+        return bounds - np.float32(ROUNDING)
 
     def _nearest(self, query: Floats, bounds: Floats, count: int) -> list[Candidate]:
         taken = count + 1

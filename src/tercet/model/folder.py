@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from tercet.downloads import sha256
 from tercet.errors import TercetError
 from tercet.labels import Codes
-from tercet.model.preprocessing import YUNET, Preprocessing
+from tercet.model.preprocessing import Preprocessing
 from tercet.model.thresholds import Calibration, Tail
 from tercet.outputs import PathLike, plain, require_writable
 
@@ -91,7 +90,7 @@ def write_description(
 ) -> None:
     """Complete a folder that has its weights."""
     if config.preprocessing.faces:
-        shutil.copyfile(config.preprocessing.detector or YUNET.fetch(), folder / DETECTOR)
+        (folder / DETECTOR).write_bytes(config.preprocessing.detector_graph())
     checksums = {
         name: sha256(folder / name) for name in (ONNX, DETECTOR) if (folder / name).exists()
     }

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tercet.data.images import ImageLike, describe, read_image
-from tercet.downloads import Published
 from tercet.errors import FaceError, NoFaceError, extra
 from tercet.faces.face import Box, Choice, Face, choose
+from tercet.faces.yunet import any_size_graph
 
 if TYPE_CHECKING:
     from tercet.faces.detection import Detector
@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 Pixels = NDArray[np.uint8]
 Floats = NDArray[np.float32]
 
-YUNET = Published(
-    "opencv/face_detection_yunet",
-    "face_detection_yunet_2023mar.onnx",
-    "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4",
-)
 # Images are decoded with at least this shorter side, which is also that of a gallery's copies.
 SMALL_COPY = 320
 SEARCHED_FOR_FACES = 960
@@ -117,6 +112,9 @@ class Preprocessing:
     def load_detector(self) -> "Detector":
         return _detector(self.detector)
 
+    def detector_graph(self) -> bytes:
+        return _detector_graph(self.detector)
+
     def _fit(self, image: Image.Image) -> Pixels:
         if self.grey:
             image = image.convert("L")
@@ -128,7 +126,11 @@ class Preprocessing:
 def _detector(path: Path | None) -> "Detector":
     with extra("faces", "Finding faces"):
         from tercet.faces.detection import Detector
-    return Detector(path or YUNET.fetch())
+    return Detector(_detector_graph(path))
+
+
+def _detector_graph(path: Path | None) -> bytes:
+    return path.read_bytes() if path else any_size_graph()
 
 
 def _in_colour(source: ImageLike, side: int) -> Image.Image:

@@ -8,9 +8,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tercet.errors import ArgumentError, TercetError
+from tercet.errors import ArgumentError
 from tercet.model.folder import ONNX, WEIGHTS
 from tercet.model.preprocessing import Floats, Pixels
+from tercet.runtime import open_session
 
 Function = Callable[[Pixels], Any]
 
@@ -71,14 +72,4 @@ class OnnxRunner:
 
     @cached_property
     def _session(self) -> Any:
-        import onnxruntime
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4
-        # Once a batch is done, the cores are needed for decoding the next.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        try:
-            return onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no narrower base
-            raise TercetError(f"ONNX Runtime cannot load {self.name}: {error}") from error
+        return open_session(self.graph, self.name)

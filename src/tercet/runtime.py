@@ -1,0 +1,20 @@
+"""ONNX Runtime, set up as tercet needs it."""
+
+from typing import Any
+
+from tercet.errors import TercetError
+
+
+def open_session(graph: bytes, name: str, threads: int = 0) -> Any:
+    """With `threads` 0, it uses every core."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    # Once a batch is done, the cores are needed for decoding the next.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    try:
+        return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no narrower base
+        raise TercetError(f"ONNX Runtime cannot load {name}: {error}") from error
