@@ -22,7 +22,9 @@ from tercet.data.symbols import draw_symbols
 def measure(*words):
     start = time.perf_counter()
     process = subprocess.Popen(
-        [sys.executable, "-m", "tercet", *map(str, words), "--json"], stdout=subprocess.DEVNULL
+        [sys.executable, "-m", "tercet", *map(str, words), "--json"],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
     )
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
@@ -39,6 +41,7 @@ def main():
         measure("enroll", few_enrolled, few, "--model", model)
         for identities in (range(1000), range(1000, 10_000)):
             draw_symbols(data, identities, 10)
+            os.sync()
             out = Path(scratch, str(identities.stop))
             commands = {
                 "`check`": ("check", data),

@@ -1,6 +1,7 @@
 """Preparing images on all the cores, in order and in bounded memory."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BATCH = 64
+TINY_SECONDS = 3e-4
 
 
 def in_batches(
@@ -28,14 +30,19 @@ def in_batches(
     def run(first: int, last: int) -> list[Result | ImageError]:
         return [attempt(item) for item in items[first:last]]
 
-    threads = min(os.cpu_count() or 1, 8, len(items))
-    if threads <= 1:
-        yield from (run(first, first + BATCH) for first in range(0, len(items), BATCH))
+    # Tiny images spend their time in Python, where threads only get in each other's way.
+    done, threads, tiny = 0, min(os.cpu_count() or 1, 8, len(items)), len(items) > 4 * BATCH
+    while done < len(items) and (tiny or threads == 1):
+        start = time.thread_time()
+        batch = run(done, done + BATCH)
+        done, tiny = done + BATCH, time.thread_time() - start < TINY_SECONDS * BATCH
+        yield batch
+    if done >= len(items):
         return
     size = min(BATCH, -(-len(items) // threads))
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[Future[list[Result | ImageError]]] = deque()
-        for first in range(0, len(items), size):
+        for first in range(done, len(items), size):
             ahead.append(pool.submit(run, first, first + size))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
