@@ -194,9 +194,9 @@ def weigh(tile: Tile, rule: Rule) -> tuple[Tensor, Tensor]:
 
 
 def find_device(name: str | None) -> torch.device:
-    """The device of this name, or else the machine's accelerator, or else its CPU."""
+    """The device of this name, or else the CUDA GPU if there is one, or else the CPU."""
     if name is None:
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError) as error:

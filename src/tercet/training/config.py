@@ -60,7 +60,7 @@ class TrainConfig:
         "The share for validation, and again for the test. By default it falls as the data grow.",
     )
     device: str | None = setting(
-        None, "Such as cpu or cuda:1. By default the GPU, if there is one."
+        None, "Such as cuda:1 or mps. By default cuda, or else cpu."
     )
 
     def __post_init__(self) -> None:
