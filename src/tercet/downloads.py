@@ -38,7 +38,7 @@ class Published:
             return Path(hf_hub_download(self.repository, self.name))
         except Exception as error:  # the hub's client and its HTTP library each have their own
             raise TercetError(
-                f"Cannot download {self.name} ({type(error).__name__}). Get it from\n  {self.url}\n"
+                f"Cannot download {self.name}. Get it from\n  {self.url}\n"
                 f"and put it in {path.parent}, or set TERCET_MODELS to the folder that holds it."
             ) from error
 

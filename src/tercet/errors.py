@@ -39,7 +39,7 @@ def extra(name: str, purpose: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise TercetError(
-            f"{purpose} needs {error.name}. In tercet's folder, run: pip install '.[{name}]'"
+            f"{purpose} needs {error.name}. In a clone of tercet, run: pip install '.[{name}]'"
         ) from error
 
 

@@ -73,6 +73,8 @@ def test_check_counts_and_finds(run, few):
         == result["conflicts"]
         == [[str(few / "symbol-200/01.png"), str(few / "symbol-201/copy.png")]]
     )
+    assert result["obstacle"] is None
+    assert "only one identity" in run.json("check", few / "symbol-201")["obstacle"]
     assert "under different labels (1)" in run("check", few).out
 
 
@@ -171,3 +173,17 @@ def test_a_file_name_cannot_drive_the_terminal(run, few):
     printed = run("check", few).out
     assert "\x1b" not in printed
     assert "\\x1b[2Jwipe.jpg" in printed
+
+
+def test_enrolments_that_would_mix_people_up_are_refused(run, few, tmp_path):
+    gallery = tmp_path / "g.db"
+    assert "--name NAME" in run.error("enroll", gallery, few / "symbol-200", "--model", "pixels")
+    assert "3 subfolders" in run.error("enroll", gallery, few, "--name", "Bo", "--model", "pixels")
+    assert "comes first" in run.error("enroll", few, gallery, "--model", "pixels")
+    assert not gallery.exists()
+
+
+def test_annotating_again_leaves_its_own_copies_out(run, model, few, tmp_path):
+    run("enroll", tmp_path / "g.db", few, "--model", model.location)
+    words = "identify", tmp_path / "g.db", few / "symbol-200", "--annotate", few / "symbol-200/out"
+    assert len(run.json(*words)) == len(run.json(*words)) == 4

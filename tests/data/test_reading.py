@@ -112,6 +112,8 @@ def test_a_flat_folder_names_identities_by_file(tmp_path):
     "name",
     [
         "IMG_0001",
+        "1",
+        "0012",
         "img-12",
         "DSC00042",
         "_DSC0042",

@@ -174,5 +174,5 @@ def test_calibration_leaves_out_the_identities_that_were_trained_on(model, symbo
     result = tercet.calibrate(symbols, model, tmp_path / "again")
     assert (result.identities, result.left_out) == (20, 40)
     assert tercet.Embedder.load(tmp_path / "again").config == model.config
-    with pytest.raises(TercetError, match="it has 3 identities"):
+    with pytest.raises(TercetError, match="number 3"):
         tercet.calibrate(few, model, tmp_path / "too few")

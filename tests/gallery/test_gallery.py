@@ -198,3 +198,9 @@ def test_eight_processes_create_enrol_and_identify_at_once(path):
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, path, str(me)]) for me in range(8)]
     assert [writer.wait() for writer in writers] == [0] * 8
     assert len(Gallery(path).identities()) == 8 * 15 - 5
+
+
+def test_identities_that_were_trained_on_do_not_loosen_the_threshold(path, model, symbols, unseen):
+    gallery = Gallery(path, model)
+    gallery.enroll_data(symbols)
+    assert gallery.identify(unseen / "symbol-100/01.png").threshold_source == "calibration"

@@ -83,6 +83,7 @@ def test_a_few_classes_are_trained_as_a_closed_set(train, tmp_path):
     draw_symbols(tmp_path / "three", range(3), 12)
     result, _ = train(tmp_path / "three")
     assert result.after.closed_set
+    assert not (tmp_path / "model/calibration.json").exists()
     assert not result.config.turns
     assert len(result.after.gallery_set.data) == result.split["train"]["images"] == 24
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import chain, groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -47,9 +48,8 @@ def enroll(
     json: Json = False,
 ) -> None:
     """Add identities to a gallery. One image of each is enough."""
-    data = read_enrolments(sources, name, reading)
     with tercet.Gallery(gallery, model, keep_images, create=False) as opened:
-        result = opened.enroll_data(data)
+        result = opened.enroll_data(read_enrolments(sources, name, reading))
         if model:
             opened.adopt(opened.model)
     name_skipped(result.skipped)
@@ -84,6 +84,9 @@ def identify(
 ) -> None:
     """Who is in each image, if anyone? A face model answers for every face."""
     opened, paths = tercet.Gallery(gallery, model, create=False), list_images(images)
+    if annotate:  # the copies from an earlier run may lie among the photos
+        out = Path(annotate).resolve()
+        paths = [path for path in paths if Path(path).resolve().parent != out] or paths
     answers = opened.identify_each(paths, false_accepts)
     first, sources, unreadable = next(answers), dict[str, None](), list[ImageError]()
 
@@ -93,8 +96,8 @@ def identify(
             matches = [each for each in own if not isinstance(each, ImageError)]
             unreadable.extend(each for each in own if type(each) is ImageError)
             sources.update(dict.fromkeys(map(_source, matches)))
-            if annotate:
-                tercet.annotate(matches, annotate)
+            for copy in tercet.annotate(matches, annotate) if annotate else []:
+                say(f"Drew {matches[0].path} as {copy}.")
             yield from own
 
     if json:
@@ -134,13 +137,14 @@ def _box(match: "Match | ImageError") -> str:
 def _cells(match: "Match | ImageError") -> list[str]:
     if isinstance(match, ImageError):
         return ["", "", "", f"skipped: {match.reason}"]
-    nearest = [f"{each.identity} ({each.distance:.3f})" for each in match.candidates]
+    nearest = [f"{each.identity} ({each.distance:#.3g})" for each in match.candidates]
     if match.threshold is None:
-        return ["undecided", f"{match.distance:.3f}", "none", f"candidates: {', '.join(nearest)}"]
+        return ["undecided", f"{match.distance:#.3g}", "none", f"candidates: {', '.join(nearest)}"]
     note = "" if match.identity else f"nearest: {match.candidates[0].identity}"
     if match.near_tie:
         note = f"near tie with {nearest[1]}"
-    return [match.identity or "unknown", f"{match.distance:.3f}", f"{match.threshold:.3f}", note]
+    name = '"unknown"' if match.identity == "unknown" else match.identity or "unknown"
+    return [name, f"{match.distance:#.3g}", f"{match.threshold:#.3g}", note]
 
 
 @manage.command("list")
@@ -198,7 +202,7 @@ def rename(
     return (
         show_json({"renamed": moved})
         if json
-        else show(f"{old} is now {new}, with {counted(moved, 'image')}.")
+        else show(f"Moved {counted(moved, 'image')} from {old} to {new}.")
     )
 
 

@@ -34,9 +34,9 @@ def check(data: Data, *, reading: Reading, json: Json = False) -> None:
         return show_json(result)
     sizes = result.images_per_identity
     show(f"{counted(result.images, 'image')} of {counted(result.identities, 'identity')}.")
-    show(
-        f"Each has from {sizes['least']} to {sizes['most']}, with a median of {sizes['median']:g}."
-    )
+    if result.identities:
+        spread = ", ".join(f"{name} {size:g}" for name, size in sizes.items())
+        show(f"Images of each: {spread}.")
     if result.single_image_identities:
         show(
             "With one image, and so only of use as negatives: "
@@ -53,7 +53,7 @@ def check(data: Data, *, reading: Reading, json: Json = False) -> None:
     for title, lines in findings.items():
         if lines:
             show("\n  ".join([f"{title} ({len(lines):,}):", *lines]))
-    return None
+    return show(result.obstacle or "It is fit to train on.")
 
 
 @with_settings
@@ -143,6 +143,8 @@ def evaluate(
         tercet.write_report(result, report, overwrite)
     if table:
         tercet.write_scores(first, table, overwrite)
+    for target in filter(None, (report, table)):
+        say(f"Wrote {target}.")
     if json:
         if first.seen_in_training:
             say(verdict)
@@ -192,6 +194,8 @@ def embed(
     json: Json = False,
 ) -> None:
     """Write one vector for each image."""
+    if not out.lower().endswith(".npz"):
+        raise TercetError(f"--out must end in .npz, as in {out}.npz")
     require_free(out, overwrite)
     found = tercet.Embedder.load(model).embed_data(data, reading)
     found.save(out, overwrite)

@@ -76,12 +76,16 @@ class Dataset:
 def clean_name(name: object) -> str:
     """One spelling for a name, whichever way a system composed its accents or a user spaced it."""
     if not isinstance(name, str):
-        raise ArgumentError(f"A name must be text, but {name!r} is a {type(name).__name__}.")
+        raise ArgumentError(
+            f"A name must be text, but {name!r} has the type {type(name).__name__}."
+        )
     if len(name) > LONGEST_NAME:
         raise ArgumentError(f"The name {name[:40]!r}… is longer than {LONGEST_NAME} characters.")
     clean = " ".join(unicodedata.normalize("NFC", name).split()).strip("\u200b\ufeff ")
     if not clean:
         raise ArgumentError("A name cannot be empty.")
     if not clean.isprintable() and any(unicodedata.category(c) in ("Cc", "Cs") for c in clean):
-        raise ArgumentError(f"The name {name!r} holds a control character or is not UTF-8.")
+        raise ArgumentError(
+            f"The name {name!r} holds a control character or is not UTF-8. Rename it."
+        )
     return clean

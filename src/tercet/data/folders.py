@@ -23,7 +23,7 @@ _IMAGE_NAME = re.compile(
 )
 _CAMERA_NAME = re.compile(
     r"_?(img|dsc[fn]?|pxl|mvimg|dji|gopr|pict?|sam|win|p(?=\d{7})|image|photo|scan|signal)"
-    r"[ _-]*[e(]?\d.*|(screen ?shot|whatsapp image|untitled).*|image|photo"
+    r"[ _-]*[e(]?\d.*|(screen ?shot|whatsapp image|untitled).*|image|photo|0*\d\d?"
     r"|\d{4}-?\d\d-?\d\d[ _t-]\d\d.*|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}",
     re.IGNORECASE,
 )
@@ -112,7 +112,8 @@ def name_from_file(path: str) -> str:
     stem = _IMAGE_NAME.sub("", Path(path).name)
     if _CAMERA_NAME.fullmatch(stem):
         raise TercetError(
-            f"{path} is named by a camera, not for an identity. Rename each file for who is in it, "
+            f"{path} is named by a camera or by a count, not for an identity. Rename each file for "
+            "who is in it, "
             "or pass --name NAME if all show the same one."
         )
     return clean_name(stem)

@@ -74,7 +74,9 @@ def _decode(file: BinaryIO, size: int, side: int) -> Image.Image:
     file.seek(0)
     if (opener := _opener(start)) is None:
         if _is_heif(start):
-            raise ValueError("HEIC needs an extra. In tercet's folder, run: pip install '.[heic]'")
+            raise ValueError(
+                "HEIC needs an extra. In a clone of tercet, run: pip install '.[heic]'"
+            )
         raise ValueError("it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, GIF, BMP or PNM image")
     image = opener(file, "")
     full_size = image.size

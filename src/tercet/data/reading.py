@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from tercet.data.dataset import MAX_SKIPPED, Dataset, Skipped, clean_name
-from tercet.data.folders import Flat, list_images, name_from_file, read_folder
+from tercet.data.folders import Flat, find_images, list_images, name_from_file, read_folder
 from tercet.data.images import looks_like_image
 from tercet.data.tables import read_table
 from tercet.errors import ArgumentError, TercetError, require_choice
@@ -14,6 +14,7 @@ from tercet.faces.face import Choice
 from tercet.outputs import PathLike
 from tercet.settings import setting
 
+_NOT_DATA = (".db", ".sqlite", ".npy", ".npz", ".parquet", ".xls", ".xlsx", ".ods", ".zip")
 FACE_HELP = "Which of several faces to take. By default, a photo with no clear subject is refused."
 
 
@@ -63,6 +64,12 @@ def read_data(data: Data, reading: Reading | None = None, flat: Flat = "refuse")
         raise TercetError(f"{source or 'An empty path'} does not exist.")
     if Path(source).is_dir():
         found = read_folder(source, reading.identity_depth, flat)
+    elif Path(source).suffix.lower() in _NOT_DATA:
+        raise TercetError(
+            f"{source} is not a folder of images or a CSV table. Unpack an archive, and save a "
+            "workbook as CSV. Only evaluate takes vectors, as .npz, and a gallery's file is no "
+            "DATA."
+        )
     elif Path(source).suffix.lower() in (".csv", ".tsv") or not looks_like_image(source):
         roles = ("path", "label", "group", "split")
         columns = {role: getattr(reading, f"{role}_column") for role in roles}
@@ -83,6 +90,12 @@ def read_enrolments(sources: list[str], name: str | None, reading: Reading) -> D
         labels = [label for part in parts for label in part.labels]
         skipped = [each for part in parts for each in part.skipped]
     else:
+        for folder in filter(os.path.isdir, sources):
+            if len(inner := {names[0] for names, _ in find_images(folder) if names}) > 1:
+                raise TercetError(
+                    f"{folder} has {len(inner)} subfolders, which may be different identities. "
+                    f"Leave --name out or, if all show {name}, list those subfolders."
+                )
         paths = list_images(sources)
         labels = [clean_name(name)] * len(paths)
     source = sources[0] if len(sources) == 1 else "your list"

@@ -48,7 +48,7 @@ def calibrate(
 ) -> Calibrated:
     """Write a copy of the model with thresholds for images like these. One image each is enough."""
     require_free_folder(out, overwrite)
-    listed, embedder = read_data(data, reading), Embedder.load(model)
+    listed, embedder = read_data(data, reading, flat="names"), Embedder.load(model)
     found = embedder.embed_data(listed)
     labels = encode(list(found.data.labels))[1][0]
     # Training pushes its own identities apart, so they would make the threshold too generous.
@@ -58,7 +58,8 @@ def calibrate(
     if identities < FEWEST_IDENTITIES:
         trained = f", besides {left_out} that the model was trained on" if left_out else ""
         raise TercetError(
-            f"Cannot calibrate on {listed.source}: it has {identities} identities{trained}. "
+            f"Cannot calibrate on {listed.source}: the identities in it number "
+            f"{identities}{trained}. "
             f"It takes {FEWEST_IDENTITIES}, and a hundred are much better."
         )
     result = with_calibration(embedder, unseen)
@@ -72,8 +73,8 @@ def calibrate(
     return Calibrated(str(out), *counts, threshold.value, threshold.estimated, found.data.skipped)
 
 
-def with_calibration(model: Embedder, held_out: Embedded, closed_set: bool = False) -> Embedder:
-    calibration = fit_calibration(held_out, closed_set=closed_set)
+def with_calibration(model: Embedder, held_out: Embedded) -> Embedder:
+    calibration = fit_calibration(held_out)
     return replace(
         model,
         calibration=calibration,
@@ -81,9 +82,7 @@ def with_calibration(model: Embedder, held_out: Embedded, closed_set: bool = Fal
     )
 
 
-def fit_calibration(
-    found: Embedded, normalize: bool = True, closed_set: bool = False
-) -> Calibration | None:
+def fit_calibration(found: Embedded, normalize: bool = True) -> Calibration | None:
     """None if there are no two identities to compare."""
     if found.digests is not None:
         found = found.take(drop_copies(found.data, find_copies(found.digests)))
@@ -96,10 +95,4 @@ def fit_calibration(
     curve = count_pairs(Problem(Vectors(found.embeddings[rows], labels[rows]), None, normalize))
     # Each bin stands for its lower edge, so that a threshold never lets in more than its share.
     distances, impostors = curve.thresholds[1:] * (1 - 2**-9), curve.impostors[1:]
-    if closed_set and curve.genuine[-1]:
-        # Trained classes lie far apart, and say little of strangers. Accept only what they need.
-        distances = distances.clip(
-            max=distances[curve.genuine[1:].searchsorted(0.9 * curve.genuine[-1])]
-        )
-    tail = Tail.of_pairs(distances, impostors, identities)
-    return Calibration(identities, len(rows), replace(tail, resolved=1.0) if closed_set else tail)
+    return Calibration(identities, len(rows), Tail.of_pairs(distances, impostors, identities))

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from tercet.data.batches import in_batches
 from tercet.data.dataset import Skipped
 from tercet.data.reading import Data, Reading, read_data
-from tercet.data.splits import find_copies
-from tercet.errors import ImageError
+from tercet.data.splits import drop_copies, find_copies, split_data
+from tercet.errors import ImageError, TercetError
 from tercet.model.preprocessing import Preprocessing
 from tercet.progress import track
 
@@ -18,7 +18,10 @@ _COMPARED_AT = Preprocessing(32, 32)
 
 @dataclass(frozen=True)
 class Checked:
-    """Each list of `duplicates` is one picture. `conflicts` are those that have several labels."""
+    """Each list of `duplicates` is one picture. `conflicts` are those that have several labels.
+
+    `obstacle` is why `train` would refuse the data, if it would.
+    """
 
     images: int
     identities: int
@@ -28,6 +31,7 @@ class Checked:
     duplicates: list[list[str]]
     conflicts: list[list[str]]
     across_splits: list[list[str]]
+    obstacle: str | None
 
 
 def check(data: Data, reading: Reading | None = None) -> Checked:
@@ -35,7 +39,11 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
     listed = read_data(data, reading, flat="unlabelled")
     batches = in_batches(lambda path: _COMPARED_AT.crops(path, "all")[0].digest, listed.paths)
     found = list(track((each for batch in batches for each in batch), len(listed), "Reading"))
-    unreadable = [Skipped(each.path, each.reason) for each in found if isinstance(each, ImageError)]
+    unreadable = {
+        row: Skipped(each.path, each.reason)
+        for row, each in enumerate(found)
+        if isinstance(each, ImageError)
+    }
     kept = listed.take(row for row, each in enumerate(found) if isinstance(each, int))
     copies = find_copies([each for each in found if isinstance(each, int)])
     sizes = list(Counter(filter(None, kept.labels)).values())
@@ -44,6 +52,11 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
         mixed = [rows for rows in copies if len({column[row] for row in rows}) > 1]
         return [[kept.paths[row] for row in rows] for rows in mixed]
 
+    obstacle = None
+    try:
+        split_data(listed.without(unreadable).take(drop_copies(kept, copies)), None, None, seed=0)
+    except TercetError as error:
+        obstacle = str(error)
     spread = sizes or [0]
     return Checked(
         images=len(kept),
@@ -54,8 +67,9 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
             "most": max(spread),
         },
         single_image_identities=sizes.count(1),
-        skipped=(*listed.skipped, *unreadable),
+        skipped=(*listed.skipped, *unreadable.values()),
         duplicates=differing_in(kept.paths),
         conflicts=differing_in(kept.labels),
         across_splits=differing_in(kept.parts) if kept.parts else [],
+        obstacle=obstacle,
     )

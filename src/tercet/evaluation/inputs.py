@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tercet.data.dataset import Dataset
+from tercet.data.folders import Flat
 from tercet.data.reading import Data, Reading, read_data
 from tercet.errors import TercetError
 from tercet.evaluation.pairs import Pairs, read_pairs
@@ -25,7 +26,7 @@ def read_inputs(
             raise TercetError(
                 "A pairs file names both images of each pair, so leave --gallery out."
             )
-        return queries, _open(gallery, reading), None
+        return queries, _open(gallery, reading, "names"), None
     if pairs is None:
         return (
             (*_by_split(queries), None) if isinstance(queries, Dataset) else (queries, None, None)
@@ -64,9 +65,9 @@ def _embed(source: Source, model: Embedder | None) -> Embedded:
     return model.embed_data(source)
 
 
-def _open(data: Data, reading: Reading) -> Source:
+def _open(data: Data, reading: Reading, flat: Flat = "refuse") -> Source:
     vectors = not isinstance(data, Dataset) and os.fspath(data).lower().endswith(".npz")
-    return Embedded.load(str(data)) if vectors else read_data(data, reading)
+    return Embedded.load(str(data)) if vectors else read_data(data, reading, flat)
 
 
 def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:

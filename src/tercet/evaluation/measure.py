@@ -149,8 +149,11 @@ def assess(
         )
     retrieval = retrieve(problem, measuring.k)
 
-    # A threshold is never scored on the identities that chose it.
-    available = np.unique(problem.gallery.labels)
+    seen = 0 if queries.trained_on is None else int(np.sum(queries.trained_on))
+    closed_set = _shares_trained_identities(queries, sets[-1])
+
+    # A threshold is never scored on the identities that chose it. Trained ones are no strangers.
+    available = np.unique(problem.gallery.labels)[: 0 if seen or closed_set else None]
     calibration, origin = _own_calibration(model, sets), "the model's calibration"
     published = model.config.published_threshold if model and not model.calibration else None
     threshold = verification_threshold(calibration, FAR, published)
@@ -162,14 +165,13 @@ def assess(
         origin = f"a calibration on {count} of these identities, set aside"
     trials = open_set(problem, available, calibration, measuring.false_accepts)
 
-    seen = 0 if queries.trained_on is None else int(np.sum(queries.trained_on))
     return Evaluation(
         **vars(retrieval),
         model=model.location if model else queries.data.source,
         data=queries.data.source,
         held_out=None if queries.trained_on is None else seen == 0,
         seen_in_training=seen,
-        closed_set=_shares_trained_identities(queries, sets[-1]),
+        closed_set=closed_set,
         verification=verify_all_pairs(problem, threshold.value if threshold else None),
         one_shot=one_shot(problem),
         false_accepts=measuring.false_accepts,

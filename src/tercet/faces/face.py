@@ -42,9 +42,9 @@ def choose(faces: list[Face], size: tuple[int, int], choice: Choice) -> Face | N
     offsets = np.array([2 * face.corners.mean(0) / size - 1 for face in faces])
     areas = np.array([np.prod(face.box(size)[2:]) for face in faces])
     if choice == "central":
-        return faces[np.linalg.norm(offsets * size, axis=1).argmin()]
+        return faces[int(np.linalg.norm(offsets * size, axis=1).argmin())]
     if choice == "largest":
-        return faces[areas.argmax()]
+        return faces[int(areas.argmax())]
     # A face at the very edge counts half. So among faces of one size, none is ever clear.
     prominence = areas * (1 - np.abs(offsets).max(1).clip(max=1) / 2)
     best, *others = sorted(range(len(faces)), key=lambda i: -prominence[i])

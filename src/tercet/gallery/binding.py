@@ -48,8 +48,9 @@ class Binding:
     def require(self, model: Embedder, gallery: PathLike) -> Embedder:
         if (model.config.fingerprint, model.dimension) != (self.fingerprint, self.dimension):
             raise TercetError(
-                f"{gallery} was made with a different model than {model.location} is now, and "
-                "vectors from two models cannot be compared. To move it to this one, run: "
+                f"{gallery} was made with a different model than the one in {model.location}, and "
+                "vectors from two models cannot be compared. Without --model, a gallery uses its "
+                "own. To move it to this one, run: "
                 f"tercet gallery rebuild {gallery} --model {model.location}"
             )
         return model

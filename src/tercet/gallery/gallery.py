@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import Literal, Self
 
@@ -17,7 +17,7 @@ from tercet.faces.face import Choice
 from tercet.gallery.binding import Binding
 from tercet.gallery.index import QUERIES_AT_ONCE, Index
 from tercet.gallery.matching import Match, Matcher
-from tercet.gallery.store import Identity, Store, StoredImage
+from tercet.gallery.store import Changes, Identity, Store, StoredImage
 from tercet.model.embedder import Embedder, Model, Sample, as_sources
 from tercet.model.preprocessing import Floats
 from tercet.model.thresholds import FALSE_ACCEPTS
@@ -195,6 +195,7 @@ class Gallery:
         if (binding := Binding.of(own, self._folder)) != self._binding:
             self._store.rebind(binding)
         self._model, self._binding = own, binding
+        self.close()
 
     def rebuild(self, model: Model) -> int:
         """Embed the stored images with another model. If that fails, nothing changes."""
@@ -261,16 +262,21 @@ class Gallery:
     def _matcher(self, false_accepts: float) -> Matcher:
         return Matcher(self._current_index(), self.model, false_accepts, self._name)
 
+    def _extended(self, earlier: Index | None, found: Changes) -> Index:
+        trained = frozenset(compress(found.names, np.isin(found.digests, self.model.seen.training)))
+        if earlier is None:
+            return Index(found.names, found.vectors, trained)
+        vectors = np.concatenate([earlier.vectors, found.vectors])
+        return Index(earlier.names + found.names, vectors, earlier.trained | trained)
+
     def _current_index(self) -> Index:
         if not (self._exists or self._store.binding()):
             raise self._missing()
         with self._lock:
             found = self._store.changes(*self._read_up_to, self._binding.fingerprint)
-            if self._index is None or found.revision != self._read_up_to[0]:
-                self._index = Index(found.names, found.vectors)
-            elif found.names:
-                vectors = np.concatenate([self._index.vectors, found.vectors])
-                self._index = Index(self._index.names + found.names, vectors)
+            earlier = self._index if found.revision == self._read_up_to[0] else None
+            if self._index is None or earlier is None or found.names:
+                self._index = self._extended(earlier, found)
             self._read_up_to = found.revision, found.last_id
             if not self._index.names:
                 raise TercetError(f"{self._name} has no identities yet. Enrol some first.")

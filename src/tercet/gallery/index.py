@@ -18,6 +18,7 @@ SCORES_AT_ONCE = 1 << 20
 LARGE, SEVERAL = 100_000, 4
 # Products of unit rows in float32 are right to well within this.
 ROUNDING = 1e-5
+MOST_TRAINED = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ class Candidate:
 class Index:
     """Unit vectors and their names. It never changes, so threads can share it."""
 
-    def __init__(self, names: list[str], vectors: Floats) -> None:
-        self.names, self.vectors = names, vectors
+    def __init__(
+        self, names: list[str], vectors: Floats, trained: frozenset[str] = frozenset()
+    ) -> None:
+        self.names, self.vectors, self.trained = names, vectors, trained
         self.sizes: dict[str, int] = {}
         firsts = []
         for row, name in enumerate(names):
@@ -43,6 +46,9 @@ class Index:
 
     @cached_property
     def crowd(self) -> Crowd | None:
+        """None if the model was trained on these identities, since that pushed them apart."""
+        if len(self.trained) > MOST_TRAINED * len(self.sizes):
+            return None
         return Crowd.of(self.vectors, self._firsts)
 
     def search(self, queries: Floats, count: int) -> Iterator[list[Candidate]]:

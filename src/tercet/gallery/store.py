@@ -53,6 +53,7 @@ class Changes:
     revision: int
     last_id: int
     names: list[str]
+    digests: list[int]
     vectors: Floats
 
 
@@ -116,19 +117,21 @@ class Store:
             (count,) = db.execute(
                 "SELECT count(id) FROM images WHERE id > ?", (last_id,)
             ).fetchone()
-            names, vectors = list[str](), np.empty((count, dimension), np.float32)
+            names, digests = list[str](), list[int]()
+            vectors = np.empty((count, dimension), np.float32)
             found = db.execute(
-                "SELECT name, vector FROM images WHERE id > ? ORDER BY id", (last_id,)
+                "SELECT name, digest, vector FROM images WHERE id > ? ORDER BY id", (last_id,)
             )
             while rows := found.fetchmany(ROWS_AT_ONCE):
-                packed = b"".join([vector for _, vector in rows])
+                packed = b"".join([vector for _, _, vector in rows])
                 if len(packed) != 4 * dimension * len(rows):
                     raise sqlite3.DatabaseError("a vector has the wrong length")
                 vectors[len(names) : len(names) + len(rows)] = np.frombuffer(packed, "<f4").reshape(
                     -1, dimension
                 )
-                names += [name for name, _ in rows]
-        return Changes(now, newest, names, vectors)
+                names += [name for name, _, _ in rows]
+                digests += [digest for _, digest, _ in rows]
+        return Changes(now, newest, names, digests, vectors)
 
     def identities(self) -> list[Identity]:
         with self._transaction() as db:
@@ -262,7 +265,11 @@ class Store:
         if code.startswith("SQLITE_BUSY"):
             return f"Another program has held {self.name} for {WAIT_SECONDS} seconds. Close it."
         if code.startswith("SQLITE_CANTOPEN"):
-            cause = "it is a folder" if self.path.is_dir() else "it is gone, or you may not use it"
+            cause = (
+                "it is a folder, and the file comes first"
+                if self.path.is_dir()
+                else "it is gone, or you may not use it"
+            )
             return f"Cannot open the gallery {self.name}: {cause}."
         if code.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")):
             return f"Cannot write {self.name}: {error}. Check the free space and the permissions."

@@ -26,14 +26,14 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
     if calibration and (threshold := verification_threshold(calibration, FAR)):
         lines += [
             "## Threshold\n",
-            f"A squared distance of {threshold.value:.3f} lets {FAR:.1%} of pairs of different "
+            f"A squared distance of {threshold.value:.4g} lets {FAR:.1%} of pairs of different "
             f"identities pass{', by estimate' if threshold.estimated else ''}. It was set from "
             f"{calibration.images:,} images of {calibration.identities:,} identities.\n",
         ]
     elif config.published_threshold:
         lines += [
             "## Threshold\n",
-            f"Its publisher's, a squared distance of {config.published_threshold:.3f}.\n",
+            f"Its publisher's, a squared distance of {config.published_threshold:.4g}.\n",
         ]
     if results := protocol.pop("results", None):
         kind = (

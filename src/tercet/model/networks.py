@@ -49,7 +49,9 @@ class Network(nn.Module):
         weights = hashlib.sha256(self.name.encode() + self.serialize()).hexdigest()
         architecture = Architecture(self.name, self.neck.num_features)
         source = (
-            "from scratch" if self.name == "glyphs" else f"from {self.name}'s published weights"
+            "a network trained from scratch"
+            if self.name == "glyphs"
+            else f"{self.name}'s published weights"
         )
         return ModelConfig(architecture, self.crop, weights, source, self.licence)
 

@@ -102,6 +102,6 @@ def _download(model: PathLike) -> Path:
         return Path(snapshot_download(name, allow_patterns=list(FILES)))
     except Exception as error:  # the hub's client and its HTTP library each have their own
         raise TercetError(
-            f"There is no model folder at {name}, and huggingface.co gave none by that id "
-            f"({type(error).__name__}). Check the name, or download its files into a folder."
+            f"There is no model folder at {name}, and huggingface.co gave none by that id. "
+            "Check the name, or download its files into a folder."
         ) from error

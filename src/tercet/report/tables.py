@@ -59,7 +59,7 @@ def detail_tables(result: Evaluation) -> list[Table]:
     pairs = f"{found.genuine_pairs:,} pairs of one identity and {found.impostor_pairs:,} of two."
     if at := found.at_threshold:
         far = _rate(at.far) if at.far else f"unresolved (fewer than {FEWEST_ERRORS} pairs)"
-        pairs += f"\nAt the model's threshold, {at.threshold:.3f}: TAR {at.tar:.1%}, FAR {far}."
+        pairs += f"\nAt the model's threshold, {at.threshold:.4g}: TAR {at.tar:.1%}, FAR {far}."
     trials = [
         [
             f"{each.enrolled:,}",

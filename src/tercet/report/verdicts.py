@@ -56,7 +56,8 @@ def training_verdict(
     else:
         finding = "The test part cannot show whether training helped"
     change = f"mAP went from {before.map:.1%} to {after.map:.1%} on {where}"
-    return f"{opening}{finding}: {change}, {_points(gain)}."
+    closing = " It has met no strangers, so it has no threshold until you run tercet calibrate."
+    return f"{opening}{finding}: {change}, {_points(gain)}.{closing * after.closed_set}"
 
 
 def _caveat(result: Evaluation) -> str:

@@ -59,9 +59,7 @@ class TrainConfig:
         None,
         "The share for validation, and again for the test. By default it falls as the data grow.",
     )
-    device: str | None = setting(
-        None, "Such as cuda:1 or mps. By default cuda, or else cpu."
-    )
+    device: str | None = setting(None, "Such as cuda:1 or mps. By default cuda, or else cpu.")
 
     def __post_init__(self) -> None:
         choices = {

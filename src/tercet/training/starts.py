@@ -99,7 +99,7 @@ def _head(data: Dataset, name: str) -> Start:
         config = replace(
             base.config,
             weights=hashlib.sha256(runner.graph).hexdigest(),
-            source=f"a head trained with tercet, on: {base.config.source}",
+            source=f"a trained head on {base.config.source}",
             published_threshold=None,
         )
         return Embedder(name, config, runner)

@@ -30,6 +30,8 @@ from tercet.training.loop import Ending, Run, fit
 from tercet.training.plan import Plan
 from tercet.training.starts import as_model, start_from
 
+_THRESHOLDS = "scored on the test part as validation set them, then set from both parts"
+
 
 @dataclass(frozen=True)
 class Trained:
@@ -88,19 +90,17 @@ def train(
 
     say("Measuring on the test part, and writing the model.")
     seen = Seen(np.concatenate([start.seen.training, plan.training.digests]))
-    trained, closed_set = (
-        replace(as_model(network), location=str(out), seen=seen),
-        plan.split.closed_set,
-    )
+    trained = replace(as_model(network), location=str(out), seen=seen)
     pixels = _raw_pixels(plan, start.preprocessing)
     before = retrieve(problem_of(*plan.embed(plan.test, untrained)))
-    # The test scores thresholds that validation set. Afterwards both parts set the final ones.
-    trained = with_calibration(trained, plan.validation.embed(trained), closed_set)
+    model = replace(start.finish(), seen=seen)
+    if not plan.split.closed_set:  # trained identities say nothing of how near strangers come
+        # The test scores thresholds that validation set. The model gets them from both parts.
+        trained = with_calibration(trained, plan.validation.embed(trained))
+        model = with_calibration(model, plan.held_out.embed(trained))
     after = assess(*plan.embed(plan.test, trained), trained, Measuring())
     after = replace(after, protocol=_protocol(plan, run, _rows(pixels, before, after)))
-    model = start.finish()
-    model = replace(model, config=replace(model.config, protocol=after.protocol), seen=seen)
-    with_calibration(model, plan.held_out.embed(trained), closed_set).save(out, overwrite)
+    replace(model, config=replace(model.config, protocol=after.protocol)).save(out, overwrite)
 
     # The report shows images, so it stays out of the model's folder.
     report = Path(out).with_name(f"{Path(out).name}-report.html")
@@ -152,7 +152,7 @@ def _protocol(plan: Plan, run: Run, rows: dict[str, Retrieval]) -> dict[str, Any
         "augmentation": None if config.freeze else asdict(preset.augmentation),
         "weight_decay": preset.weight_decay,
         "split": plan.describe_split(),
-        "thresholds": "scored on the test part as validation set them, then set from both parts",
+        "thresholds": None if plan.split.closed_set else _THRESHOLDS,
         "run": asdict(run),
         "results": {
             name: {key: getattr(each, key) for key in HEADLINE} for name, each in rows.items()
