@@ -25,6 +25,8 @@ from tercet.training.crops import Crops
 LEAST_MINUTES, MOST_MINUTES = 0.5, 30
 # A head on cached vectors gets so many passes, within these bounds on its samples.
 HEAD_PASSES, LEAST_SAMPLES, MOST_SAMPLES = 40, 5_000, 1_000_000
+# With fewer identities, a pretrained backbone learns more slowly, or it would only learn them.
+MANY_IDENTITIES = 300
 # A check during the run embeds so many images at most: a few each of as many identities as fit.
 MOST_CHECKED, CHECKED_EACH = 3000, 10
 
@@ -121,9 +123,12 @@ class Plan:
 def _settle(config: TrainConfig, training: Crops, split: Split) -> TrainConfig:
     preset, count = PRESETS[config.preset], len(training.data)
     usual: Any = preset.defaults
-    identities = min(config.identities or usual.identities, len(set(training.data.labels)))
+    available = len(set(training.data.labels))
+    identities = min(config.identities or usual.identities, available)
+    gentle = (config.backbone or usual.backbone) and not split.closed_set
     usual = replace(
         usual,
+        learning_rate=usual.learning_rate * (min(available / MANY_IDENTITIES, 1) if gentle else 1),
         images=usual.images * max(usual.identities // identities // 2, 1),
         mirror=usual.mirror and not config.turns,
         # Among fixed classes, a turned one may be another: b and d, or 6 and 9.
