@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tercet.counting.jit import Array
+from tercet.counting.search import TIE
 from tercet.metrics.intervals import Interval, interval
 from tercet.metrics.problem import Problem
 from tercet.metrics.verification import resolved
@@ -46,6 +47,10 @@ class _Probes:
     identities: Array
     nearest: Array
     right: Array
+    draws: Array
+
+    def interval(self, hits: Array) -> Interval:
+        return interval(hits * 1.0, self.identities, draws=self.draws)
 
 
 def one_shot(problem: Problem) -> list[OneShot]:
@@ -54,9 +59,7 @@ def one_shot(problem: Problem) -> list[OneShot]:
     for ways in sorted({min(ways, len(available)) for ways in WAYS}):
         own = _joined([own for _, own, _ in _draws(problem, available, ways, strangers=False)])
         if len(own.right):
-            results.append(
-                OneShot(ways, float(own.right.mean()), interval(own.right * 1.0, own.identities))
-            )
+            results.append(OneShot(ways, float(own.right.mean()), own.interval(own.right)))
     return results
 
 
@@ -71,20 +74,20 @@ def open_set(
         found = [
             identification_threshold(calibration, each, size, false_accepts) for each in crowds
         ]
-        limits = [each.value if each else -1 for each in found]
+        limits = np.array([each.value if each else -1 for each in found])
         own, others = _joined(known), _joined(unknown)
         if not (any(found) and len(own.right) and len(others.right)):
             continue
-        named = own.right & (own.nearest <= np.repeat(limits, [len(each.right) for each in known]))
-        let_in = others.nearest <= np.repeat(limits, [len(each.right) for each in unknown])
+        named = own.right & (own.nearest <= limits[own.draws])
+        let_in = others.nearest <= limits[others.draws]
         hindsight = np.sort(others.nearest)[int(false_accepts * len(let_in))]
         results.append(
             OpenSet(
                 enrolled=size,
                 recognised=float(named.mean()),
-                recognised_interval=interval(named * 1.0, own.identities),
+                recognised_interval=own.interval(named),
                 strangers_accepted=resolved(int(let_in.sum()), len(let_in)),
-                strangers_interval=interval(let_in * 1.0, others.identities),
+                strangers_interval=others.interval(let_in),
                 recognised_in_hindsight=float((own.right & (own.nearest < hindsight)).mean()),
             )
         )
@@ -98,7 +101,7 @@ def _draws(
     queries, gallery, random = problem.queries, problem.gallery, np.random.default_rng(size)
     pool = np.flatnonzero(np.isin(queries.labels, available))
 
-    def probe(rows: Array, enrolled: Array) -> _Probes:
+    def probe(rows: Array, enrolled: Array, draw: int) -> _Probes:
         rows = random.choice(rows, min(len(rows), PROBES), replace=False)
         own, references = (
             side - gallery.rows[enrolled[0]]
@@ -110,13 +113,10 @@ def _draws(
         right = distances.min(1, where=same, initial=np.inf)
         wrong = distances.min(1, where=~same, initial=np.inf)
         lengths = np.square(own).sum(1)
-        return _Probes(
-            queries.labels[rows],
-            np.minimum(right, wrong) + lengths,
-            right + 1e-11 * lengths < wrong,
-        )
+        nearest, clear = np.minimum(right, wrong) + lengths, right + TIE * lengths < wrong
+        return _Probes(queries.labels[rows], nearest, clear, np.full(len(rows), draw))
 
-    for _ in range(int(np.clip(2000 // size, 20, 200))):
+    for draw in range(int(np.clip(2000 // size, 20, 200))):
         chosen = random.choice(available, size, replace=False)
         enrolled = random.integers(
             gallery.labels.searchsorted(chosen), gallery.labels.searchsorted(chosen, "right")
@@ -127,7 +127,11 @@ def _draws(
         own = enrolled_as[queries.labels[rows]]
         known = rows[(own >= 0) & (queries.groups[rows] != gallery.groups[own])]
         crowd = Crowd.of(gallery.rows, enrolled) if strangers else None
-        yield crowd, probe(known, enrolled), probe(rows[(own < 0) & strangers], enrolled)
+        yield (
+            crowd,
+            probe(known, enrolled, draw),
+            probe(rows[(own < 0) & strangers], enrolled, draw),
+        )
 
 
 def _joined(parts: Sequence[_Probes]) -> _Probes:

@@ -20,12 +20,19 @@ class Difference:
     exceeds_noise: bool
 
 
-def interval(scores: Array, identities: Array, rivals: Array | None = None) -> Interval:
-    """Wilson's interval for the mean of scores from 0 to 1, at their effective sample size."""
+def interval(
+    scores: Array, identities: Array, rivals: Array | None = None, draws: Array | None = None
+) -> Interval:
+    """Wilson's interval for the mean of scores from 0 to 1, at their effective sample size.
+
+    If the scores come from random galleries, `draws` says which, and their variance is added.
+    """
     mean = float(scores.mean())
     variance, count = _jackknife(scores, identities, rivals)
     if count < 2:
         return 0.0, 1.0
+    if draws is not None:
+        variance += _jackknife(scores, draws, None)[0]
     # With no spread to go by, as when every query is right, each identity is one observation.
     size = mean * (1 - mean) / variance if variance > 1e-20 else count
     t2 = _student(count - 1) ** 2
