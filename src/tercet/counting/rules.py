@@ -1,6 +1,9 @@
 """What a loss asks of a back end, and what every back end answers."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+Mining = Literal["all", "hard", "semihard", "nearest-farther", "random"]
+Reduction = Literal["active", "mean", "sum"]
 
 # Plain integers, because Numba and Triton both compile them in as constants.
 ALL, SEMIHARD, HARD, NEAREST_FARTHER, RANDOM, PAIRS = range(6)

@@ -8,6 +8,7 @@ from typing import Self
 
 from tercet.errors import ArgumentError, TercetError
 from tercet.faces.face import Choice
+from tercet.labels import Codes, encode
 
 LONGEST_NAME = 1000
 PARTS = {
@@ -47,6 +48,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def codes(self) -> Codes:
+        """Each image's identity as a number, counted in order of appearance."""
+        return encode(list(self.labels))[1][0]
 
     def take(self, rows: Iterable[int]) -> Self:
         rows = list(rows)

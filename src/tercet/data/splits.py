@@ -54,7 +54,7 @@ def drop_copies(data: Dataset, copies: list[list[int]]) -> Codes:
 
 
 def require_triplets(data: Dataset) -> None:
-    sizes = np.bincount(encode(list(data.labels))[1][0])
+    sizes = np.bincount(data.codes())
     if len(sizes) < 2:
         raise TercetError(
             f"Cannot train on {data.source}: it has {('no', 'only one')[len(sizes)]} identity, and "
@@ -74,7 +74,7 @@ def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int
     `share` is that of each held-out part. By default it falls as the data grow.
     """
     require_triplets(data)
-    random, labels = np.random.default_rng(seed), encode(list(data.labels))[1][0]
+    random, labels = np.random.default_rng(seed), data.codes()
     parts = np.array([PART_NAMES.index(part) for part in data.parts or ["train"] * len(data)])
     free = parts == TRAIN
     if not free.any():

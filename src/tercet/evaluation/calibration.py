@@ -8,7 +8,7 @@ from tercet.data.dataset import Skipped
 from tercet.data.reading import Data, Reading, read_data
 from tercet.data.splits import drop_copies, find_copies
 from tercet.errors import TercetError
-from tercet.labels import encode, some_of_each
+from tercet.labels import some_of_each
 from tercet.metrics.problem import Problem, Vectors
 from tercet.metrics.verification import count_pairs
 from tercet.model.embedded import Embedded
@@ -50,7 +50,7 @@ def calibrate(
     require_free_folder(out, overwrite)
     listed, embedder = read_data(data, reading, flat="names"), Embedder.load(model)
     found = embedder.embed_data(listed)
-    labels = encode(list(found.data.labels))[1][0]
+    labels = found.data.codes()
     # Training pushes its own identities apart, so they would make the threshold too generous.
     unseen = found.take(np.flatnonzero(~np.isin(labels, labels[found.trained_on])))
     identities = len(set(unseen.data.labels))
@@ -86,7 +86,7 @@ def fit_calibration(found: Embedded, normalize: bool = True) -> Calibration | No
     """None if there are no two identities to compare."""
     if found.digests is not None:
         found = found.take(drop_copies(found.data, find_copies(found.digests)))
-    labels = encode(list(found.data.labels))[1][0]
+    labels = found.data.codes()
     each = min(IMAGES_EACH, max(MOST_IMAGES // (labels.max(initial=0) + 1), 1))
     rows = some_of_each(labels, each)[:MOST_IMAGES]
     identities = len(np.unique(labels[rows]))

@@ -54,7 +54,8 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
 
     obstacle = None
     try:
-        split_data(listed.without(unreadable).take(drop_copies(kept, copies)), None, None, seed=0)
+        listed.require_enough(unreadable)
+        split_data(kept.take(drop_copies(kept, copies)), None, None, seed=0)
     except TercetError as error:
         obstacle = str(error)
     spread = sizes or [0]

@@ -236,9 +236,8 @@ class Gallery:
             for name, path, sample in entries
         )
         added = self._store.add(rows, self._binding.fingerprint)
-        return added, list(
-            self._notices(entries)
-        ) if entries and self.model.config.preprocessing.faces else []
+        faces = self.model.config.preprocessing.faces
+        return added, list(self._notices(entries)) if entries and faces else []
 
     def _notices(self, entries: list[Entry]) -> Iterator[Notice]:
         index = self._current_index()

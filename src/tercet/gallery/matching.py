@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -43,7 +42,7 @@ class Matcher:
             f"Nothing supports a threshold, so no one is named. {model.calibration_advice}\n"
             f"Then run: tercet gallery adopt {gallery} --model calibrated"
         )
-        self._threshold_for = cache(self._threshold)
+        self._thresholds: dict[int, Threshold | None] = {}
 
     def match(self, samples: list[tuple[str, Sample]]) -> Iterator[Match]:
         """One match for each path and sample."""
@@ -74,15 +73,14 @@ class Matcher:
         return limit is not None and candidate.distance <= limit.value
 
     def threshold(self, candidate: Candidate) -> Threshold | None:
-        return self._threshold_for(self._index.sizes[candidate.identity])
-
-    def _threshold(self, images: int) -> Threshold | None:
-        index, model = self._index, self._model
-        return identification_threshold(
-            model.calibration,
-            index.crowd,
-            len(index.sizes),
-            self._false_accepts,
-            images,
-            model.config.published_threshold,
-        )
+        index, model, images = self._index, self._model, self._index.sizes[candidate.identity]
+        if images not in self._thresholds:
+            self._thresholds[images] = identification_threshold(
+                model.calibration,
+                index.crowd,
+                len(index.sizes),
+                self._false_accepts,
+                images,
+                model.config.published_threshold,
+            )
+        return self._thresholds[images]

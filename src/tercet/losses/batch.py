@@ -7,14 +7,11 @@ import torch
 from torch import Tensor
 
 from tercet.counting import rules
-from tercet.counting.rules import Rule
+from tercet.counting.rules import Mining, Reduction, Rule
 from tercet.errors import ArgumentError, require_choice
 from tercet.losses import backends
 from tercet.losses.arguments import Margin, Rows, check_margin, labelled_rows
 from tercet.losses.distributed import across_processes
-
-Mining = Literal["all", "hard", "semihard", "nearest-farther", "random"]
-Reduction = Literal["active", "mean", "sum"]
 
 MINING = {
     "all": rules.ALL,

@@ -4,12 +4,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from tercet.counting.rules import Mining, Reduction
 from tercet.errors import require_choice
 from tercet.losses.arguments import Margin, check_margin
 from tercet.losses.batch import (
     DIVISORS,
-    Mining,
-    Reduction,
     batch_contrastive_loss,
     batch_triplet_loss,
     triplet_rule,

@@ -5,11 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tercet.counting.rules import Mining
 from tercet.counting.tiled import Ranking
 from tercet.errors import ArgumentError
 from tercet.losses.arguments import labelled_rows
 from tercet.losses.backends import as_batch
-from tercet.losses.batch import Mining, triplet_rule
+from tercet.losses.batch import triplet_rule
 
 MOST_TRIPLETS = 100_000_000
 

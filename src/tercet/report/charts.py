@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from tercet.evaluation.measure import Evaluation
-from tercet.labels import encode
 from tercet.metrics.verification import FEWEST_ERRORS
 
 SAME, OTHER = "#1b7f79", "#c8553d"
@@ -72,7 +71,7 @@ def recall(result: Evaluation) -> bytes:
 
 def embedding_map(result: Evaluation) -> bytes:
     """A few identities at random, along the two directions in which their images differ most."""
-    labels = encode(list(result.query_set.data.labels))[1][0]
+    labels = result.query_set.data.codes()
     several = np.unique(labels[result.per_query.rows])
     chosen = np.random.default_rng(0).permutation(several)[:MAPPED_IDENTITIES]
     rows = np.concatenate([np.flatnonzero(labels == label)[:MAPPED_IMAGES] for label in chosen])

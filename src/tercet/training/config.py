@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
+from tercet.counting.rules import Mining, Reduction
 from tercet.data.splits import SplitBy
 from tercet.errors import ArgumentError, require_choice
 from tercet.settings import setting
 
 PresetName = Literal["photos", "glyphs", "faces"]
-Mining = Literal["all", "hard", "semihard", "nearest-farther", "random"]
-Reduction = Literal["active", "mean", "sum"]
 
 
 @dataclass(frozen=True)

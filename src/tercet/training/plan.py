@@ -15,7 +15,7 @@ from tercet.data.splits import (
     find_copies,
     split_data,
 )
-from tercet.labels import encode, some_of_each
+from tercet.labels import some_of_each
 from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder
 from tercet.progress import say
@@ -77,7 +77,7 @@ class Plan:
         """With few enough images to embed them several times in a run."""
 
         def some(part: Crops) -> Crops:
-            labels = encode(list(part.data.labels))[1][0]
+            labels = part.data.codes()
             each = max(CHECKED_EACH, MOST_CHECKED // (labels.max() + 1))
             rows = some_of_each(labels, each)
             # A closed set's gallery needs every identity, or its queries would have no match.

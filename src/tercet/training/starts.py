@@ -78,9 +78,8 @@ def _head(data: Dataset, name: str) -> Start:
 
     @torch.no_grad()
     def finish() -> Embedder:
-        head = nn.Sequential(
-            network.body, network.neck
-        ).eval()  # it is affine, so a basis reveals it
+        # The head is affine, so a basis reveals it.
+        head = nn.Sequential(network.body, network.neck).eval()
         basis = torch.eye(size + 1, size, device=network.mean.device)
         *rows, bias = head(basis[:, :, None, None]).numpy(force=True)
         unit = graphs.Step("LpNormalization")

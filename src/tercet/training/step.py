@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tercet.labels import encode
 from tercet.losses.modules import TripletLoss
 from tercet.model.networks import Adapter, Network
 from tercet.sampling import PKSampler
@@ -25,7 +24,7 @@ class Stepper:
         self.network, self.crops, self.config = network, crops, config
         self.preset = PRESETS[config.preset]
         self.device = network.mean.device
-        self.labels = torch.from_numpy(encode(list(crops.data.labels))[1][0])
+        self.labels = torch.from_numpy(crops.data.codes())
         sampler = PKSampler(self.labels, config.identities, config.images, config.seed)
         self.batches = itertools.chain.from_iterable(itertools.repeat(sampler))
         self.loss = TripletLoss(config.margin, config.mining, config.reduction)

@@ -96,8 +96,10 @@ def train(
     model = replace(start.finish(), seen=seen)
     if not plan.split.closed_set:  # trained identities say nothing of how near strangers come
         # The test scores thresholds that validation set. The model gets them from both parts.
-        trained = with_calibration(trained, plan.validation.embed(trained))
-        model = with_calibration(model, plan.held_out.embed(trained))
+        held_out = plan.held_out.embed(trained)
+        validation = np.flatnonzero(np.isin(plan.held_out.places, plan.validation.places))
+        trained = with_calibration(trained, held_out.take(validation))
+        model = with_calibration(model, held_out)
     after = assess(*plan.embed(plan.test, trained), trained, Measuring())
     after = replace(after, protocol=_protocol(plan, run, _rows(pixels, before, after)))
     replace(model, config=replace(model.config, protocol=after.protocol)).save(out, overwrite)
