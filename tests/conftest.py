@@ -1,12 +1,18 @@
 import json
 import os
+import re
 import shutil
 import subprocess
+import sys
+import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 import tercet
 from tercet.cli import main
@@ -98,15 +104,18 @@ def run(capsys):
     return Command(capsys)
 
 
+def missing(reason):
+    """CI has everything, so there nothing may be skipped."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 def outside_file(name):
-    """A file that cannot be part of the project. CI has them all."""
+    """A file that cannot be part of the project."""
     path = Path(
         os.environ.get("TERCET_TEST_DATA") or Path(__file__).parents[2] / "shared/data", name
     )
     if not path.is_file():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{name} is not in $TERCET_TEST_DATA"
-        )
+        missing(f"{name} is not in $TERCET_TEST_DATA")
     return path
 
 
@@ -124,3 +133,46 @@ def orl(tmp_path_factory):
     folder = tmp_path_factory.mktemp("faces")
     subprocess.run(["tar", "-xf", outside_file("orl.tar.xz"), "-C", folder], check=True)
     return folder / "orl"
+
+
+@pytest.fixture
+def database():
+    """The URL of a new, empty PostgreSQL database."""
+    if not (url := os.environ.get("TERCET_TEST_POSTGRES")):
+        missing("$TERCET_TEST_POSTGRES names no PostgreSQL server with pgvector")
+    name = f"tercet_test_{uuid.uuid4().hex}"
+    with psycopg.connect(url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        yield urlsplit(url)._replace(path=f"/{name}").geturl()
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        missing("no Chromium is on the PATH")
+    camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=camera)
+
+
+@pytest.fixture
+def serving():
+    """Starts `tercet serve` on a free port, and gives its process, which has the `url`."""
+    started = []
+
+    def start(*words, python=sys.executable, **variables):
+        command = [python, "-m", "tercet", "serve", *map(str, words), "--port", "0"]
+        server = subprocess.Popen(
+            command, stderr=subprocess.PIPE, text=True, env=os.environ | variables
+        )
+        started.append(server)
+        line = server.stderr.readline()
+        assert line.startswith("Serving"), line + server.stderr.read()
+        server.url = re.search(r"http://[^/]+", line)[0]
+        return server
+
+    yield start
+    for server in started:
+        server.kill()
+        server.wait()

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 
 import numpy as np
@@ -48,3 +49,15 @@ def test_the_seed_repeats_every_pass_and_passes_differ():
 def test_too_few_identities_are_named():
     with pytest.raises(tercet.TercetError, match="identities=32, but the labels name only 2"):
         tercet.PKSampler([0, 0, 1, 1])
+
+
+def test_mapped_labels_with_gaps_are_sampled_without_an_object_for_each(tmp_path):
+    np.save(tmp_path / "labels.npy", (np.arange(500_000, dtype=np.int32) % 40_000) * 3)
+    labels = np.load(tmp_path / "labels.npy", mmap_mode="r")
+    next(iter(tercet.PKSampler(labels, 2)))
+    tracemalloc.start()
+    batch = next(iter(tercet.PKSampler(labels)))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert set(Counter(labels[batch]).values()) == {4}
+    assert peak < 16 * len(labels)

@@ -1,4 +1,5 @@
 from .data.reading import Reading as Reading
+from .data.symbols import draw_symbols as draw_symbols
 from .errors import ArgumentError as ArgumentError
 from .errors import FaceError as FaceError
 from .errors import ImageError as ImageError
@@ -28,11 +29,18 @@ from .model.config import Importing as Importing
 from .model.embedder import Embedder as Embedder
 from .model.embedder import Verdict as Verdict
 from .model.importing import import_onnx as import_onnx
+from .packing.pack import pack as pack
+from .processes import together as together
 from .report.annotation import annotate as annotate
 from .report.page import write_report as write_report
 from .report.scores import write_scores as write_scores
+from .report.suspects import write_suspects as write_suspects
 from .sampling import PKSampler as PKSampler
+from .server.config import Serving as Serving
+from .server.running import create_app as create_app
+from .server.running import serve as serve
 from .training.config import TrainConfig as TrainConfig
+from .training.health import Step as Step
 from .training.train import Trained as Trained
 from .training.train import train as train
 

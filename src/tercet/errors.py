@@ -12,6 +12,18 @@ class ArgumentError(TercetError, ValueError):
     """An argument with a wrong shape, type or value."""
 
 
+class BrokenModelError(TercetError):
+    """A model gives NaN or infinity."""
+
+
+class StoreError(TercetError):
+    """A gallery's file or server cannot be used for now, through no fault of the request."""
+
+
+class NotEnrolledError(TercetError):
+    """A gallery has no such identity or image."""
+
+
 class ImageError(TercetError):
     """One image cannot be used. Commands that take many images skip it and say so."""
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tercet.errors import ArgumentError
 
-Codes = NDArray[np.int64]
+Codes = NDArray[np.signedinteger[Any]]
 
 
 def as_list(labels: Any, name: str = "labels", rows: int | None = None) -> list[Any]:

@@ -1,10 +1,13 @@
 """Progress and notices, on standard error. Raising the `tercet` logger's level silences them."""
 
 import logging
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
+
+from tercet.processes import current_team
 
 Item = TypeVar("Item")
 
@@ -12,7 +15,7 @@ log = logging.getLogger("tercet")
 
 
 def _wanted() -> bool:
-    return log.level <= logging.INFO
+    return log.level <= logging.INFO and current_team().first
 
 
 def say(message: str) -> None:
@@ -22,9 +25,17 @@ def say(message: str) -> None:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name or a path cannot drive the terminal."""
+    if "://" in text:
+        text = without_password(text)
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in "\n\u200c\u200d" else ascii(c)[1:-1] for c in text)
+
+
+def without_password(text: str) -> str:
+    """The text, with stars for the password in any database's URL."""
+    text = re.sub(r"(postgres[\w+]*://[^\s:/]*):\S*@", r"\1:***@", text)
+    return re.sub(r"([?&]\w*password=)[^\s&]*", r"\1***", text)
 
 
 @contextmanager

@@ -3,15 +3,16 @@
 from typing import Any
 
 from tercet.errors import TercetError
+from tercet.processes import cores
 
 
 def open_session(graph: bytes, name: str, threads: int = 0) -> Any:
-    """With `threads` 0, it uses every core."""
+    """With `threads` 0, it uses every core that this process may."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, threads
+    options.log_severity_level, options.intra_op_num_threads = 4, threads or cores()
     # Once a batch is done, the cores are needed for decoding the next.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:

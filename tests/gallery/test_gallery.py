@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 
 import numpy as np
+import psycopg
 import pytest
 from PIL import Image
 
@@ -22,8 +23,22 @@ def counts(gallery):
 
 
 @pytest.fixture
-def path(tmp_path):
+def file(tmp_path):
     return tmp_path / "people #1?.db"
+
+
+@pytest.fixture(params=["file", "database"])
+def path(request):
+    """A gallery's place in each kind of store."""
+    return request.getfixturevalue(request.param)
+
+
+def rows(path, query):
+    if isinstance(path, str):
+        with psycopg.connect(path, options="-c search_path=tercet") as db:
+            return db.execute(query).fetchall()
+    with closing(sqlite3.connect(path)) as db:
+        return db.execute(query).fetchall()
 
 
 def test_one_image_each_recognises_most_and_turns_strangers_away(path, model, unseen):
@@ -106,32 +121,31 @@ def test_renaming_merges_only_when_asked_and_single_images_can_go(path):
     assert counts(gallery) == {"Ana": 3}
     assert gallery.remove("Ana", image=gallery.images("Ana")[0].id) == 1
     assert counts(gallery) == {"Ana": 2}
-    with closing(sqlite3.connect(path)) as db:
-        assert db.execute("SELECT count(*) FROM pictures").fetchone() == (2,)
+    assert rows(path, "SELECT count(*) FROM pictures") == [(2,)]
 
 
-def test_a_removed_identity_leaves_no_bytes_behind(path):
-    gallery = Gallery(path, "pixels")
+def test_a_removed_identity_leaves_no_bytes_behind(file):
+    gallery = Gallery(file, "pixels")
     for i in np.random.default_rng(0).permutation(150):
         gallery.enroll(f"person {i:03} of the staff", noise(i))
     gone = range(0, 150, 3)
     traces = [gallery.model.embed(noise(i))[0, -40:].tobytes() for i in gone]
-    assert any(trace in path.read_bytes() for trace in traces)
+    assert any(trace in file.read_bytes() for trace in traces)
     gallery.remove(*(f"person {i:03} of the staff" for i in gone))
-    content = path.read_bytes()
+    content = file.read_bytes()
     assert not any(trace in content for trace in traces + [b"person %03d" % i for i in gone])
-    assert list(path.parent.iterdir()) == [path]
+    assert list(file.parent.iterdir()) == [file]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
-def test_only_its_owner_may_read_a_gallery(path):
-    Gallery(path, "pixels")
-    assert path.stat().st_mode & 0o777 == 0o600
+def test_only_its_owner_may_read_a_gallery(file):
+    Gallery(file, "pixels")
+    assert file.stat().st_mode & 0o777 == 0o600
 
 
-def test_each_kind_of_wrong_file_gets_its_own_message_and_is_left_alone(path, tmp_path, model):
-    Gallery(path, "pixels").enroll("Ana", [noise(i) for i in range(9)])
-    good = path.read_bytes()
+def test_each_kind_of_wrong_file_gets_its_own_message_and_is_left_alone(file, tmp_path, model):
+    Gallery(file, "pixels").enroll("Ana", [noise(i) for i in range(9)])
+    good = file.read_bytes()
     with closing(sqlite3.connect(tmp_path / "other.db")) as db:
         db.execute("CREATE TABLE things (name)")
     cases = {
@@ -142,10 +156,10 @@ def test_each_kind_of_wrong_file_gets_its_own_message_and_is_left_alone(path, tm
         "damaged": good[: len(good) // 2],
     }
     for message, content in cases.items():
-        path.write_bytes(content)
+        file.write_bytes(content)
         with pytest.raises(TercetError, match=message):
-            Gallery(path, model).enroll("Ben", noise(0))
-        assert path.read_bytes() == content
+            Gallery(file, model).enroll("Ben", noise(0))
+        assert file.read_bytes() == content
     with pytest.raises(TercetError, match="There is no gallery"):
         Gallery(tmp_path / "typo.db")
 
@@ -174,10 +188,10 @@ def test_rebuilding_moves_to_a_new_model_or_changes_nothing(path, model, few):
         stale.enroll("Ana", noise(0))
 
     Gallery(path, keep_images=False).enroll("Ben", noise(0))
-    before = path.read_bytes()
+    before = rows(path, "SELECT * FROM images, model")
     with pytest.raises(TercetError, match="unchanged: Ben"):
         Gallery(path).rebuild("pixels")
-    assert path.read_bytes() == before
+    assert rows(path, "SELECT * FROM images, model") == before
 
 
 WRITER = """
@@ -204,3 +218,19 @@ def test_identities_that_were_trained_on_do_not_loosen_the_threshold(path, model
     gallery = Gallery(path, model)
     gallery.enroll_data(symbols)
     assert gallery.identify(unseen / "symbol-100/01.png").threshold_source == "calibration"
+
+
+def test_a_copy_holds_everything_and_replaces_nothing(run, path, model, few, tmp_path):
+    first = Gallery(tmp_path / "first.db", model)
+    first.enroll_data(few)
+    first.remove("symbol-200", image=2)
+    assert run.json("gallery", "copy", tmp_path / "first.db", path) == {"images": 11}
+    run("gallery", "copy", path, tmp_path / "back.db")
+    everything = "SELECT * FROM images LEFT JOIN pictures USING (id), model"
+    found, expected = (rows(tmp_path / name, everything) for name in ("back.db", "first.db"))
+    assert [row[:-1] for row in found] == [row[:-1] for row in expected]
+    assert Gallery(path).enroll("Ana", noise(0)).enrolled == 1
+    assert Gallery(path).identify(few / "symbol-201/01.png").identity == "symbol-201"
+    assert Gallery(path).picture("symbol-202") == first.picture("symbol-202") is not None
+    for source in (tmp_path / "first.db", path):
+        assert "holds a gallery already" in run.error("gallery", "copy", source, path)

@@ -13,7 +13,8 @@ from PIL import Image
 import tercet
 from tercet import Embedder, TercetError
 from tercet.model.embedded import Embedded
-from tercet.model.networks import TorchRunner, glyph_network
+from tercet.model.networks import TorchRunner
+from tercet.model.restoring import restore
 
 
 @pytest.fixture
@@ -26,9 +27,9 @@ def test_a_path_an_image_and_an_array_give_one_unit_vector(model, few):
     rows = model.embed(
         [path, str(path), Image.open(path), np.asarray(Image.open(path).convert("RGB"))]
     )
-    assert (rows.shape, rows.dtype) == ((4, 128), np.float32)
+    assert (rows.shape, rows.dtype) == ((4, 512), np.float32)
     np.testing.assert_allclose(rows @ model.embed(path)[0], 1, atol=1e-5)
-    assert model.embed([]).shape == (0, 128)
+    assert model.embed([]).shape == (0, 512)
     with pytest.raises(tercet.ImageError, match=r"gone\.png"):
         model.embed([path, "gone.png"])
 
@@ -42,10 +43,27 @@ def test_pixels_are_normalised_grey_values():
 
 
 def test_the_onnx_file_and_the_weights_are_one_network(model, few):
-    network = glyph_network(model.config.preprocessing, 0, 1)
-    network.load_state_dict(safetensors.torch.load_file(Path(model.location, "model.safetensors")))
+    network = restore(model.config, model.runner)
     crops = np.stack([model.config.preprocessing(path) for path in few.glob("*/*")])
     np.testing.assert_allclose(model.embed_crops(crops), TorchRunner(network)(crops), atol=1e-5)
+
+
+def test_many_photos_may_go_through_bfloat16_unless_that_is_ruled_out(few, monkeypatch):
+    model = Embedder.load("timm:resnet18.tv_in1k")
+    plain = model.embed_data(few).embeddings
+    monkeypatch.setattr("tercet.model.embedder.BULK", 1)
+    monkeypatch.setattr("tercet.model.restoring.bfloat16_is_faster", lambda device: True)
+    assert 0 < np.square(model.embed_data(few).embeddings - plain).sum(1).max() < 1e-3
+    np.testing.assert_array_equal(model.embed_data(few, exact=True).embeddings, plain)
+
+
+def test_weights_that_are_not_the_models_own_are_refused(folder):
+    state = safetensors.torch.load_file(folder / "model.safetensors")
+    safetensors.torch.save_file({**state, "mean": state["mean"] + 1}, folder / "other")
+    (folder / "other").replace(folder / "model.safetensors")
+    model = Embedder.load(folder)
+    with pytest.raises(TercetError, match="checksum"):
+        restore(model.config, model.runner)
 
 
 def test_a_model_folder_names_no_identity_and_no_path(model, symbols):

@@ -1,19 +1,10 @@
-import shutil
+from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 import tercet
 
 HOSTILE = ["<b>x</b>", '"><img src=x onerror=alert(1)>', "$\\frac{$ {{ 7 * 7 }}"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no Chromium is on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.mark.parametrize("width", [1200, 375])
@@ -47,3 +38,8 @@ def test_vectors_of_one_dimension_and_without_images_get_a_report(tmp_path):
     np.savez(tmp_path / "v.npz", embeddings=np.ones((6, 1)), labels=[1, 1, 2, 2, 3, 3])
     tercet.write_report(tercet.evaluate(tmp_path / "v.npz"), tmp_path / "report.html")
     assert "row 0" in (tmp_path / "report.html").read_text()
+
+
+def test_a_training_report_charts_the_runs_health(trained):
+    page = Path(trained.report).read_text(encoding="utf-8")
+    assert all(f"Chart: {name}" in page for name in ("Triplets", "Distances", "Effective rank"))

@@ -6,35 +6,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 
 import tercet
+from tercet.data import collecting
 from tercet.data.symbols import draw_symbols
-from tercet.model import networks
-from tercet.training import crops, loop
-from tercet.training.augment import augment
-from tercet.training.config import Augmentation, TrainConfig
+from tercet.model.networks import TorchRunner
+from tercet.model.restoring import restore
+from tercet.training import loop
 from tercet.training.optimizer import Optimizer
-from tercet.training.step import Stepper
-
-STILL = Augmentation()
-
-
-@pytest.fixture
-def train(tmp_path, monkeypatch):
-    """Training without the export and the report, which take most of a short run's time."""
-    monkeypatch.setattr(networks, "_to_onnx", lambda network: b"")
-    monkeypatch.setattr("tercet.training.train.write_report", lambda *_, **__: None)
-
-    def run(data, **settings):
-        result = tercet.train(
-            data,
-            tmp_path / "model",
-            overwrite=True,
-            **{"preset": "glyphs", "samples": 1024, **settings},
-        )
-        return result, json.loads((tmp_path / "model/config.json").read_text())
-
-    return run
+from tercet.training.parts import Parts
 
 
 def test_training_beats_pixels_and_its_start_on_held_out_identities(trained, model, unseen):
@@ -65,7 +46,7 @@ def test_the_default_preset_adapts_a_pretrained_backbone_to_the_images_shape(uns
 
 def test_a_seed_repeats_a_run_from_memory_or_from_disk(train, symbols, monkeypatch):
     first, other = (train(symbols, seed=seed, device="cpu")[1]["weights"] for seed in (3, 4))
-    monkeypatch.setattr(crops, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(collecting, "MEMORY_BYTES", 0)
     assert train(symbols, seed=3, device="cpu")[1]["weights"] == first != other
 
 
@@ -105,7 +86,9 @@ def test_batch_hard_on_random_labels_is_recognised_as_collapse(train, symbols, t
     (tmp_path / "noise.csv").write_text(
         "path,label\n" + "".join(f"{path},{i // 8}\n" for i, path in enumerate(paths))
     )
-    result, _ = train(tmp_path / "noise.csv", mining="hard", learning_rate=0.05, samples=60_000)
+    result, _ = train(
+        tmp_path / "noise.csv", mining="hard", centres=0, learning_rate=0.05, samples=60_000
+    )
     assert result.ending == "collapsed"
     assert result.verdict.startswith("Training collapsed")
 
@@ -116,16 +99,78 @@ def test_nan_is_recognised_and_the_start_is_kept(train, symbols):
     assert result.after.map == result.before.map
 
 
-def test_ctrl_c_leaves_a_model(train, symbols, monkeypatch):
-    step = Stepper.step
+def test_running_out_of_active_triplets_is_explained(train, few):
+    result, _ = train(few, samples=100_000, augment=0, mining="all")
+    assert (result.ending, result.samples < 50_000) == ("exhausted", True)
+    assert "no active triplets left" in result.verdict
 
-    def interrupted(self, done):
-        if done > 0.6:
-            raise KeyboardInterrupt
-        return step(self, done)
 
-    monkeypatch.setattr(Stepper, "step", interrupted)
-    assert train(symbols)[1]["protocol"]["run"]["ending"] == "interrupted"
+def test_weights_that_do_worse_than_the_start_are_never_handed_over(train, model, unseen):
+    result, config = train(unseen, backbone=model.location, learning_rate=0.5, samples=400)
+    assert config["weights"] == model.config.weights
+    assert "the model is the starting network" in result.verdict
+
+
+def test_the_best_check_is_kept_not_the_last(train, symbols, monkeypatch):
+    scores = iter([0.5, 0.9, 0.6, 0.7, 0.1, 0.9])
+    monkeypatch.setattr(Parts, "validate", lambda *_: next(scores))
+    assert train(symbols, samples=1280)[1]["protocol"]["run"]["kept"] == 640
+
+
+def test_a_model_trains_further_and_is_tested_on_identities_new_to_it(train, model, symbols):
+    result, config = train(symbols, backbone=model.location, preset=None, seed=5)
+    assert (result.config.preset, result.after.seen_in_training) == ("glyphs", 0)
+    assert result.before.map > 0.8
+    assert config["protocol"]["backbone"] == "model"
+
+
+def test_a_users_own_module_becomes_an_ordinary_model(symbols, tmp_path):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(1, 8, 5, 2), nn.ReLU(), nn.Flatten(), nn.Linear(1568, 16))
+    first = module[0].weight.clone()
+    result = tercet.train(symbols, tmp_path / "m", backbone=module, preset="glyphs", samples=8000)
+    assert result.gain["map"].value > 0.05
+    assert torch.equal(module[0].weight, first)
+    found = tercet.Embedder.load(result.model).embed_data(result.after.query_set.data)
+    assert found.embeddings == pytest.approx(result.after.query_set.embeddings, abs=1e-4)
+    with pytest.raises(tercet.TercetError, match=r"shape \(N, 3, 64, 64\)"):
+        tercet.train(symbols, tmp_path / "other", backbone=module)
+
+
+@pytest.mark.parametrize("loss", ["triplet", "contrastive"])
+@pytest.mark.parametrize("mining", ["all", "hard", "semihard", "nearest-farther", "random"])
+def test_each_loss_learns_with_each_mining_rule(train, symbols, loss, mining):
+    result, _ = train(symbols, loss=loss, mining=mining, centres=0, samples=4000, size=16)
+    assert result.gain["map"].value > 0.02
+
+
+def test_validation_chooses_among_margins_as_if_each_had_run_alone(train, symbols):
+    result, config = train(symbols, margin="0.1,0.5", device="cpu")
+    best = max(result.trials, key=lambda each: each.validation_map)
+    assert ([each.margin for each in result.trials], result.samples) == ([0.1, 0.5], 2240)
+    assert result.config.margin == config["protocol"]["margin"] == best.margin
+    assert train(symbols, margin=best.margin, device="cpu")[1]["weights"] == config["weights"]
+
+
+def test_every_step_goes_to_the_log_and_to_the_callback(train, symbols):
+    result, _ = train(symbols, callback=(steps := []).append)
+    logged = [json.loads(line) for line in Path(result.log).read_text().splitlines()]
+    assert logged == [vars(each) for each in steps]
+    assert [each.samples for each in steps] == list(range(160, 1121, 160))
+    assert all(each.easy + each.semihard + each.hard == pytest.approx(1) for each in steps)
+    assert sum(each.validation_map is not None for each in steps) == 4
+
+
+def test_plenty_of_data_may_drop_a_backbones_last_stage(unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr("tercet.training.presets.Facts.plenty", True)
+    monkeypatch.setattr("tercet.training.adapting.WORTH_ITS_TIME", 1)
+    first = tercet.train(unseen, tmp_path / "first", samples=640, size=48)
+    assert (first.config.last_stage, first.config.frozen_statistics) == (False, False)
+    model = tercet.Embedder.load(first.model)
+    crops = np.stack([model.config.preprocessing(path) for path in unseen.glob("*/01.png")])
+    again = TorchRunner(restore(model.config, model.runner))(crops)
+    assert model.embed_crops(crops) == pytest.approx(again, abs=1e-4)
+    assert not model.config.architecture.last_stage
 
 
 @pytest.mark.parametrize(
@@ -135,6 +180,10 @@ def test_ctrl_c_leaves_a_model(train, symbols, monkeypatch):
         ({"minutes": -1}, "--minutes must be above 0"),
         ({"minutes": float("nan")}, "--minutes must be above 0"),
         ({"minutes": 1, "samples": 5}, "not both"),
+        ({"margin": "0.1,big"}, "--margin takes numbers"),
+        ({"samples": 1.5}, "--samples must be a whole number"),
+        ({"mirror": "no"}, "--mirror must be true or false"),
+        ({"backbone": "pixels"}, "Add --freeze"),
         ({"preset": "cats"}, "Unknown preset 'cats'"),
         ({"epochs": 3}, "Unknown setting 'epochs'"),
         ({"backbone": "resnet19"}, "no backbone named 'resnet19'"),
@@ -144,19 +193,6 @@ def test_bad_settings_are_named(symbols, tmp_path, settings, message):
     with pytest.raises(tercet.TercetError, match=message):
         tercet.train(symbols, tmp_path / "model", **settings)
     assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.parametrize(("shape", "symmetries"), [((8, 8), 8), ((8, 16), 4)])
-def test_turns_change_an_identitys_images_alike(shape, symmetries):
-    torch.manual_seed(0)
-    image = torch.randperm(shape[0] * shape[1]).view(shape).float()
-    turned = augment(
-        image.expand(200, 1, *shape), torch.arange(200) // 2, STILL, TrainConfig(turns=True)
-    ).round()
-    assert torch.equal(turned[::2], turned[1::2])
-    every = [each.rot90(k) for each in (image, image.flip(1)) for k in range(4)]
-    assert all(any(torch.equal(found[0], each) for each in every) for found in turned)
-    assert len(turned.unique(dim=0)) == symmetries
 
 
 @pytest.mark.parametrize("base", ["pixels", "trained"])

@@ -15,12 +15,19 @@ from tercet.data.reading import Reading, read_enrolments
 from tercet.errors import ImageError, TercetError
 from tercet.model.thresholds import FALSE_ACCEPTS
 from tercet.progress import say
+from tercet.server.config import Serving
 
 if TYPE_CHECKING:
     from tercet.gallery.matching import Match
 
+FirstModel = Annotated[str | None, typer.Option(help=f"{MODEL_HELP} Only a new gallery needs it.")]
+KeepImages = Annotated[
+    bool, typer.Option(help="Store a small copy of each image, to browse and for a new model.")
+]
+
 manage = typer.Typer(
-    help="List, remove and rename identities, or change a gallery's model.", no_args_is_help=True
+    help="List, remove and rename identities, copy a gallery, or change its model.",
+    no_args_is_help=True,
 )
 
 
@@ -37,12 +44,8 @@ def enroll(
     name: Annotated[
         str | None, typer.Option(help="The one identity that all the images show.")
     ] = None,
-    model: Annotated[
-        str | None, typer.Option(help=f"{MODEL_HELP} Only a new gallery needs it.")
-    ] = None,
-    keep_images: Annotated[
-        bool, typer.Option(help="Store a small copy of each image, for moving to a new model.")
-    ] = True,
+    model: FirstModel = None,
+    keep_images: KeepImages = True,
     *,
     reading: Reading,
     json: Json = False,
@@ -117,6 +120,19 @@ def identify(
         say(source)
 
 
+@with_settings
+def serve(
+    gallery: GalleryFile,
+    model: FirstModel = None,
+    keep_images: KeepImages = True,
+    *,
+    serving: Serving,
+) -> None:
+    """Serve a gallery: an HTTP API, and a page for people."""
+    serve = tercet.serve  # if its extra is missing, no gallery is made
+    serve(tercet.Gallery(gallery, model, keep_images), serving)
+
+
 def _source(match: "Match") -> str:
     if match.advice:
         return match.advice
@@ -178,7 +194,7 @@ def remove(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Erase identities, or one image, from the file."""
+    """Erase identities, or one image."""
     removed = tercet.Gallery(gallery).remove(*names, image=image)
     return (
         show_json({"removed": removed})
@@ -203,6 +219,21 @@ def rename(
         show_json({"renamed": moved})
         if json
         else show(f"Moved {counted(moved, 'image')} from {old} to {new}.")
+    )
+
+
+@manage.command()
+def copy(
+    gallery: GalleryFile,
+    target: Annotated[str, typer.Argument(help="A new file, or a postgresql:// URL.")],
+    json: Json = False,
+) -> None:
+    """Copy a gallery from a file to a server, or back, or to another file."""
+    count = tercet.Gallery(gallery).copy(target)
+    return (
+        show_json({"images": count})
+        if json
+        else show(f"Copied {counted(count, 'image')} to {target}.")
     )
 
 

@@ -1,5 +1,6 @@
 """Commands that make and measure models."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -13,53 +14,38 @@ from tercet.cli.options import (
     ModelFolder,
     ModelName,
     Overwrite,
+    shared,
+    typed,
     with_settings,
 )
-from tercet.cli.output import counted, name_skipped, show, show_json, show_table
+from tercet.cli.output import counted, name_skipped, show, show_json, show_rows, show_table
 from tercet.data.reading import Reading
 from tercet.errors import TercetError
 from tercet.evaluation.config import Measuring
 from tercet.model.config import Importing
 from tercet.model.thresholds import FAR
 from tercet.outputs import plain, require_free
+from tercet.processes import current_team
 from tercet.progress import say
 from tercet.training.config import TrainConfig
 
 
 @with_settings
-def check(data: Data, *, reading: Reading, json: Json = False) -> None:
-    """Is this data fit to train on? Count its images, and find unreadable files and copies."""
-    result = tercet.check(data, reading)
-    if json:
-        return show_json(result)
-    sizes = result.images_per_identity
-    show(f"{counted(result.images, 'image')} of {counted(result.identities, 'identity')}.")
-    if result.identities:
-        spread = ", ".join(f"{name} {size:g}" for name, size in sizes.items())
-        show(f"Images of each: {spread}.")
-    if result.single_image_identities:
-        show(
-            "With one image, and so only of use as negatives: "
-            f"{counted(result.single_image_identities, 'identity')}."
-        )
-    findings = {
-        "Skipped": [f"{each.path}: {each.reason}" for each in result.skipped],
-        "Copies of one picture": [", ".join(paths) for paths in result.duplicates],
-        "Of those, under different labels": [", ".join(paths) for paths in result.conflicts],
-        "Of those, in different parts of the split": [
-            ", ".join(paths) for paths in result.across_splits
-        ],
-    }
-    for title, lines in findings.items():
-        if lines:
-            show("\n  ".join([f"{title} ({len(lines):,}):", *lines]))
-    return show(result.obstacle or "It is fit to train on.")
-
-
-@with_settings
+@shared
 def train(
+    context: typer.Context,
     data: Data,
     out: ModelFolder,
+    config: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.toml | MODEL",
+            help="Take the settings from a file, or repeat a model's run. Options go before them.",
+        ),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with a run that was cut short.")
+    ] = False,
     *,
     training: TrainConfig,
     reading: Reading,
@@ -69,10 +55,17 @@ def train(
     """Train an embedding, and say whether it helped."""
     from tercet.report.tables import side_by_side
 
-    result = tercet.train(data, out, training, reading=reading, overwrite=overwrite)
+    settings = typed(context, training, reading)
+    result = tercet.train(data, out, config, overwrite=overwrite, resume=resume, **settings)
     name_skipped(result.skipped)
     if json:
         return show_json(result)
+    if len(result.trials) > 1:
+        show(f"\nValidation chose the margin {result.config.margin:g}:")
+        rows = [
+            [f"{e.margin:g}", f"{e.validation_map or 0:.1%}", f"{e.ending}"] for e in result.trials
+        ]
+        show_rows(["margin", "mAP", ""], rows)
     show_table(side_by_side(result.rows))
     return show(
         f"\n{result.verdict}\nThe model is in {result.model}, and the report in {result.report}."
@@ -80,6 +73,7 @@ def train(
 
 
 @with_settings
+@shared
 def evaluate(
     data: Annotated[
         str,
@@ -116,8 +110,9 @@ def evaluate(
     models = model or []
     if len(models) > (1 if table else 2):
         raise TercetError("Give --model once, or twice to compare two without --table.")
+    team = current_team()
     for target in filter(None, (report, table)):
-        require_free(target, overwrite)
+        team.by_first(partial(require_free, target, overwrite))
     options: dict[str, Any] = {
         "gallery": gallery,
         "pairs": pairs,
@@ -140,9 +135,9 @@ def evaluate(
         )
     name_skipped(first.skipped)
     if report:
-        tercet.write_report(result, report, overwrite)
+        team.by_first(lambda: tercet.write_report(result, report, overwrite))
     if table:
-        tercet.write_scores(first, table, overwrite)
+        team.by_first(lambda: tercet.write_scores(first, table, overwrite))
     for target in filter(None, (report, table)):
         say(f"Wrote {target}.")
     if json:
@@ -182,12 +177,19 @@ def calibrate(
 
 
 @with_settings
+@shared
 def embed(
     data: Data,
     model: ModelName,
     out: Annotated[
         str, typer.Option(metavar="FILE.npz", help="For the arrays embeddings, paths and labels.")
     ],
+    device: Annotated[
+        str | None, typer.Option(help="Run a trained network in PyTorch there, such as on cuda.")
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Never use bfloat16, which is faster for many photos.")
+    ] = False,
     *,
     reading: Reading,
     overwrite: Overwrite = False,
@@ -196,9 +198,9 @@ def embed(
     """Write one vector for each image."""
     if not out.lower().endswith(".npz"):
         raise TercetError(f"--out must end in .npz, as in {out}.npz")
-    require_free(out, overwrite)
-    found = tercet.Embedder.load(model).embed_data(data, reading)
-    found.save(out, overwrite)
+    current_team().by_first(lambda: require_free(out, overwrite))
+    found = tercet.Embedder.load(model).embed_data(data, reading, device=device, exact=exact)
+    current_team().by_first(lambda: found.save(out, overwrite))
     name_skipped(found.data.skipped)
     count, dimension = found.embeddings.shape
     if json:

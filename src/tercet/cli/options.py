@@ -3,22 +3,28 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 from tercet.data.reading import FACE_HELP
 from tercet.faces.face import Choice
+from tercet.processes import together
+from tercet.settings import Numbers
 
 Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A folder with a subfolder for each identity, or a table of path and label.",
+        help="A folder with a subfolder for each identity, a table of path and label, or a pack.",
     ),
 ]
-GalleryFile = Annotated[str, typer.Argument(metavar="GALLERY", help="The gallery's file.")]
+GalleryFile = Annotated[
+    str, typer.Argument(metavar="GALLERY", help="The gallery's file, or a postgresql:// URL.")
+]
 MODEL_HELP = "A model folder, the hub id of one, timm:NAME, faces or pixels."
 ModelName = Annotated[str, typer.Option("--model", metavar="MODEL", help=MODEL_HELP)]
 ModelFolder = Annotated[
@@ -28,7 +34,11 @@ FaceChoice = Annotated[Choice, typer.Option("--face", help=FACE_HELP)]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 
-_REPEATED: dict[Any, Any] = {Sequence[int]: list[int], Sequence[float]: list[float]}
+_AS_TYPED: dict[Any, Any] = {
+    Sequence[int]: list[int],
+    Sequence[float]: list[float],
+    Numbers: str | None,
+}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,9 +69,29 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     return gather
 
 
+def typed(context: typer.Context, *settings: Any) -> dict[str, Any]:
+    """Only those of the settings that the command line gave."""
+    given = {name: value for each in settings for name, value in vars(each).items()}
+    sources = {name: context.get_parameter_source(name) for name in given}
+    return {name: given[name] for name, how in sources.items() if how and how.name != "DEFAULT"}
+
+
+def shared(command: Callable[..., None]) -> Callable[..., None]:
+    """Under torchrun, all the processes run the command together, and only the first prints."""
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        with together() as team, redirect_stdout(sys.stdout if team.first else None):
+            command(**given)
+
+    return run
+
+
 def _option(field: "dataclasses.Field[Any]", panel: str) -> inspect.Parameter:
-    kind = _REPEATED.get(field.type, field.type)
-    option = typer.Option(help=field.metadata["help"], rich_help_panel=panel)
+    kind = _AS_TYPED.get(field.type, field.type)
+    option = typer.Option(
+        help=field.metadata["help"], rich_help_panel=field.metadata["panel"] or panel
+    )
     return inspect.Parameter(
         field.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -30,17 +30,20 @@ class Counter:
         share_out(lambda *share: _rank(*arguments, *share), work, -(-len(starts) // TILE))
         return counts, rivals
 
-    def histogram(self, queries: Side, slots: Array | None) -> Array:
+    def histogram(self, queries: Side, slots: Array | None, part: int, parts: int) -> Array:
         """The numbers of impostor and of genuine pairs in each coarse bin.
 
         With `slots`, in each fine bin of the coarse bins that have a slot, which is a number from
-        1 up. Where the queries are the gallery, each pair counts once.
+        1 up. Where the queries are the gallery, each pair counts once. Of the queries, it takes
+        one in so many `parts`.
         """
         bins = COARSE_BINS if slots is None else (int(slots.max()) + 1) << FINE_BITS
         slots = np.zeros(0, np.int32) if slots is None else slots
         arguments = queries, self.gallery, self.columns, queries is self.gallery, slots, bins
         work, most = len(queries.rows) * self.gallery.rows.size, -(-len(queries.rows) // TILE)
-        found = share_out(lambda *share: _histogram(*arguments, *share), work, most)
+        found = share_out(
+            lambda i, n: _histogram(*arguments, part + parts * i, parts * n), work, most
+        )
         return np.sum(found, axis=0).reshape(3, bins)[:UNPAIRED]  # type: ignore[no-any-return]
 
 

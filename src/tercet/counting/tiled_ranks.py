@@ -1,5 +1,7 @@
 """The metrics' kernels in plain PyTorch, for GPUs. They answer as `ranks.Counter` does."""
 
+from itertools import islice
+
 import torch
 from torch import Tensor
 
@@ -28,12 +30,12 @@ class Counter:
             rivals.append(ranking.columns[:, 0].where(ranking.negatives[:, 0] > 0, -1))
         return torch.cat(counts).double().numpy(force=True), torch.cat(rivals).numpy(force=True)
 
-    def histogram(self, queries: Side, slots: Array | None) -> Array:
+    def histogram(self, queries: Side, slots: Array | None, part: int, parts: int) -> Array:
         bins = COARSE_BINS if slots is None else (int(slots.max()) + 1) << FINE_BITS
         counts = torch.zeros((2, bins), dtype=torch.int64, device=self.device)
         groups = torch.as_tensor(queries.groups, device=self.device)
         places = torch.arange(len(self.gallery.rows), device=self.device)
-        for own, tile in self._batch(queries).tiles():
+        for own, tile in islice(self._batch(queries).tiles(), part, None, parts):
             genuine, impostor = tile.masks()
             genuine &= groups[own, None] != self.references[3]
             keys = tile.distances(squared=True).float().view(torch.int32)

@@ -1,13 +1,14 @@
 """Preparing images on all the cores, in order and in bounded memory."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import TypeVar
 
 from tercet.errors import ImageError
+from tercet.processes import cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +32,7 @@ def in_batches(
         return [attempt(item) for item in items[first:last]]
 
     # Tiny images spend their time in Python, where threads only get in each other's way.
-    done, threads, tiny = 0, min(os.cpu_count() or 1, 8, len(items)), len(items) > 4 * BATCH
+    done, threads, tiny = 0, min(cores(), 8, len(items)), len(items) > 4 * BATCH
     while done < len(items) and (tiny or threads == 1):
         start = time.thread_time()
         batch = run(done, done + BATCH)
@@ -41,10 +42,11 @@ def in_batches(
         return
     size = min(BATCH, -(-len(items) // threads))
     with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[list[Result | ImageError]]] = deque()
-        for first in range(done, len(items), size):
-            ahead.append(pool.submit(run, first, first + size))
-            if len(ahead) > threads:
-                yield ahead.popleft().result()
+        pieces = (pool.submit(run, first, first + size) for first in range(done, len(items), size))
+        ahead, batch = deque(islice(pieces, threads)), []
         while ahead:
-            yield ahead.popleft().result()
+            ahead.extend(islice(pieces, 1))
+            batch += ahead.popleft().result()
+            if len(batch) >= BATCH or not ahead:  # a few items go to all threads, but in one batch
+                yield batch
+                batch = []

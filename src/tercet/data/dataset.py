@@ -6,9 +6,12 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Self
 
+import numpy as np
+
+from tercet.data.columns import Column, coded, take
 from tercet.errors import ArgumentError, TercetError
 from tercet.faces.face import Choice
-from tercet.labels import Codes, encode
+from tercet.labels import Codes
 
 LONGEST_NAME = 1000
 PARTS = {
@@ -49,20 +52,30 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.paths)
 
+    @property
+    def packed(self) -> bool:
+        return isinstance(self.paths, Column)
+
+    @property
+    def identities(self) -> int:
+        return len(coded(self.labels)[0])
+
     def codes(self) -> Codes:
-        """Each image's identity as a number, counted in order of appearance."""
-        return encode(list(self.labels))[1][0]
+        """Each image's identity as a number, counted from 0."""
+        return coded(self.labels)[1]
 
     def take(self, rows: Iterable[int]) -> Self:
-        rows = list(rows)
+        chosen = rows if isinstance(rows, np.ndarray) else np.fromiter(rows, np.int64)
         columns = {name: getattr(self, name) for name in ("paths", "labels", "groups", "parts")}
-        taken = {name: [old[i] for i in rows] for name, old in columns.items() if old is not None}
+        taken = {name: take(old, chosen) for name, old in columns.items() if old is not None}
         return replace(self, **taken)  # type: ignore[arg-type]
 
     def without(self, unreadable: dict[int, Skipped]) -> Self:
         """The rest of the images, unless too few are left to speak for the whole."""
         self.require_enough(unreadable)
-        rest = self.take(i for i in range(len(self)) if i not in unreadable)
+        if not unreadable:
+            return self
+        rest = self.take(np.delete(np.arange(len(self)), list(unreadable)))
         return replace(rest, skipped=(*self.skipped, *unreadable.values()))
 
     def require_enough(self, unreadable: dict[int, Skipped]) -> None:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from tercet.data.dataset import PARTS, Dataset, Skipped, clean_name
 from tercet.data.images import looks_like_image
+from tercet.data.packs import is_pack, read_pack
 from tercet.errors import TercetError
 
 # What a folder without subfolders means: nothing, one identity for each file, or no labels.
@@ -59,9 +60,12 @@ def find_images(folder: str) -> Iterator[Found]:
 
 
 def list_images(sources: Iterable[str]) -> list[str]:
-    """The paths as given, with each folder standing for the images below it."""
-    paths = []
+    """The paths as given, with each folder or pack standing for the images in it."""
+    paths: list[str] = []
     for source in sources:
+        if is_pack(source):
+            paths += read_pack(source).paths
+            continue
         found = [path for _, path in find_images(source)] if Path(source).is_dir() else [source]
         if not found:
             raise TercetError(f"{source} holds no images.")
@@ -72,7 +76,10 @@ def list_images(sources: Iterable[str]) -> list[str]:
 def read_folder(folder: str, identity_depth: int | None, flat: Flat) -> Dataset:
     found = list(find_images(folder))
     if not found:
-        raise TercetError(f"{folder} holds no images. It should have one subfolder per identity.")
+        way_out = "It should have one subfolder per identity."
+        if any(Path(folder).rglob("*.parquet")):
+            way_out = f"For its Parquet files, run: tercet pack {folder} --out DIR"
+        raise TercetError(f"{folder} holds no images. {way_out}")
     if not any(names for names, _ in found):
         return _read_flat(folder, [path for _, path in found], flat)
 

@@ -2,10 +2,11 @@
 
 import io
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,23 @@ _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
 
 
+class Held(str):
+    """The name of an image that has no file of its own, such as an upload or a row of a pack."""
+
+    read: Callable[[], bytes]
+
+    def __new__(cls, name: str, read: Callable[[], bytes]) -> Self:
+        held = super().__new__(cls, name)
+        held.read = read
+        return held
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)
+
+
 def describe(source: object) -> str:
+    if isinstance(source, Held):
+        return source
     if isinstance(source, str | os.PathLike):
         return str(os.fspath(source))
     return str(getattr(source, "filename", "") or "the image")
@@ -37,8 +54,9 @@ def read_image(source: ImageLike, side: int) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             return _tidy(source, side, source.size)
-        if isinstance(source, bytes):
-            return _decode(io.BytesIO(source), len(source), side)
+        if isinstance(source, bytes | Held):
+            content = source.read() if isinstance(source, Held) else source
+            return _decode(io.BytesIO(content), len(content), side)
         if isinstance(source, str | os.PathLike):
             path = Path(source)
             size = path.stat().st_size

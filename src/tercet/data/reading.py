@@ -1,20 +1,20 @@
-"""DATA, as every command takes it: a folder or a table."""
+"""DATA, as every command takes it: a folder, a table or a pack."""
 
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
 
 from tercet.data.dataset import MAX_SKIPPED, Dataset, Skipped, clean_name
 from tercet.data.folders import Flat, find_images, list_images, name_from_file, read_folder
 from tercet.data.images import looks_like_image
+from tercet.data.packs import is_pack, read_pack
 from tercet.data.tables import read_table
-from tercet.errors import ArgumentError, TercetError, require_choice
+from tercet.errors import ArgumentError, TercetError
 from tercet.faces.face import Choice
 from tercet.outputs import PathLike
-from tercet.settings import setting
+from tercet.settings import require_types, setting
 
-_NOT_DATA = (".db", ".sqlite", ".npy", ".npz", ".parquet", ".xls", ".xlsx", ".ods", ".zip")
+_NOT_DATA = (".db", ".sqlite", ".npy", ".npz", ".xls", ".xlsx", ".ods", ".zip")
 FACE_HELP = "Which of several faces to take. By default, a photo with no clear subject is refused."
 
 
@@ -26,7 +26,9 @@ class Reading:
         None,
         "In nested folders, how many levels name an identity: 1 for Ana/2023/, 2 for Greek/alpha/.",
     )
-    path_column: str | None = setting(None, "A table's column of paths, if it is not 'path'.")
+    path_column: str | None = setting(
+        None, "A table's column of paths, if it is not 'path', or Parquet's of images."
+    )
     label_column: str | None = setting(
         None, "A table's column of identities, if it is not 'label'."
     )
@@ -43,7 +45,7 @@ class Reading:
     face: Choice = setting("subject", FACE_HELP)
 
     def __post_init__(self) -> None:
-        require_choice("face", self.face, get_args(Choice))
+        require_types(self)
         if self.identity_depth is not None and self.identity_depth < 1:
             raise ArgumentError(
                 f"--identity-depth must be 1 or more, but is {self.identity_depth}."
@@ -56,14 +58,23 @@ Data = PathLike | Dataset
 
 
 def read_data(data: Data, reading: Reading | None = None, flat: Flat = "refuse") -> Dataset:
-    """List the labelled images in a folder or a table, without opening them."""
+    """List the labelled images in a folder, a table or a pack, without opening them."""
     if isinstance(data, Dataset):
         return data
     reading, source = reading or Reading(), os.fspath(data)
     if not source or not Path(source).exists():
         raise TercetError(f"{source or 'An empty path'} does not exist.")
-    if Path(source).is_dir():
+    if is_pack(source):
+        found = read_pack(source)
+        if flat != "unlabelled" and not found.labels[0]:
+            raise TercetError(
+                f"The pack {source} has no labels. Pack a folder that has a subfolder for each "
+                "identity, or a table."
+            )
+    elif Path(source).is_dir():
         found = read_folder(source, reading.identity_depth, flat)
+    elif Path(source).suffix.lower() == ".parquet":
+        raise TercetError(f"Parquet has to be packed first. Run: tercet pack {source} --out DIR")
     elif Path(source).suffix.lower() in _NOT_DATA:
         raise TercetError(
             f"{source} is not a folder of images or a CSV table. Unpack an archive, and save a "
@@ -86,6 +97,8 @@ def read_enrolments(sources: list[str], name: str | None, reading: Reading) -> D
     skipped: list[Skipped] = []
     if name is None:
         parts = [read_data(source, reading, flat="names") for source in sources]
+        if len(parts) == 1:
+            return parts[0]
         paths = [path for part in parts for path in part.paths]
         labels = [label for part in parts for label in part.labels]
         skipped = [each for part in parts for each in part.skipped]

@@ -7,14 +7,16 @@ from typing import Literal
 
 import numpy as np
 
+from tercet.data.columns import coded
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError
-from tercet.labels import Codes, encode
+from tercet.labels import Codes, members
 
 SplitBy = Literal["identity", "group"]
 PART_NAMES = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
 FEWEST_IDENTITIES = 6  # two for each part
+MOST_HELD_OUT = 50_000  # images in a part of a closed set, unless the user gives its share
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,13 @@ class Split:
 
 def find_copies(digests: Sequence[int] | Codes) -> list[list[int]]:
     """The sets of rows that hold the same picture."""
-    _, inverse, counts = np.unique(digests, return_inverse=True, return_counts=True)
+    digests, ordered = np.asarray(digests), np.sort(digests)
+    repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
     copies = defaultdict(list)
-    for row in np.flatnonzero(counts[inverse] > 1).tolist():
-        copies[inverse[row]].append(row)
+    if len(repeated):
+        rows = np.flatnonzero(repeated.take(repeated.searchsorted(digests), mode="clip") == digests)
+        for row, digest in zip(rows.tolist(), digests[rows].tolist(), strict=True):
+            copies[digest].append(row)
     return list(copies.values())
 
 
@@ -68,14 +73,20 @@ def require_triplets(data: Dataset) -> None:
         )
 
 
-def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int) -> Split:
+def split_data(
+    data: Dataset, by: SplitBy | None, share: float | None, seed: int, learned: Codes | None = None
+) -> Split:
     """Honour the user's split, and draw the parts that it lacks from its training part.
 
-    `share` is that of each held-out part. By default it falls as the data grow.
+    `share` is that of each held-out part. By default it falls as the data grow. The identities of
+    the rows that a model has `learned` already are the last to be held out.
     """
     require_triplets(data)
     random, labels = np.random.default_rng(seed), data.codes()
-    parts = np.array([PART_NAMES.index(part) for part in data.parts or ["train"] * len(data)])
+    parts: Codes = np.full(len(data), TRAIN, np.int8)
+    if data.parts:
+        names, codes = coded(data.parts)
+        parts[:] = np.array([PART_NAMES.index(name) for name in names], np.int8)[codes]
     free = parts == TRAIN
     if not free.any():
         raise TercetError(f"Cannot train on {data.source}: its split has no training part.")
@@ -85,7 +96,8 @@ def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int
         by = "identity" if enough and not shared else "group"
     missing = [part for part in (TEST, VALIDATION) if part not in parts]
     if missing and by == "identity":
-        parts[free] = _by_identity(labels[free], missing, share, random)
+        known = labels[:0] if learned is None else labels[learned]
+        parts[free] = _by_identity(labels[free], known, missing, share, random)
     elif missing:
         parts[free] = _by_group(labels[free], _groups_of(data)[free], missing, share, random)
 
@@ -105,21 +117,26 @@ def split_data(data: Dataset, by: SplitBy | None, share: float | None, seed: int
 
 def _groups_of(data: Dataset) -> Codes:
     """Each image's group as a number. An image without one is a group of its own."""
-    return encode([group or row for row, group in enumerate(data.groups or [""] * len(data))])[1][0]
+    if not data.groups:
+        return np.arange(len(data))
+    names, codes = coded(data.groups)
+    blank = np.array([not name for name in names])[codes]
+    return np.where(blank, -1 - np.arange(len(data)), codes)
 
 
-def _held_out(count: int, share: float | None, least: int) -> int:
+def _held_out(count: int, share: float | None) -> int:
     # Errors shrink with the root of the number held out, so large data need only a small share.
-    return max(least, round(min(count / 6, 2.5 * count**0.5) if share is None else count * share))
+    return max(2, round(min(count / 6, 2.5 * count**0.5) if share is None else count * share))
 
 
 def _by_identity(
-    labels: Codes, wanted: list[int], share: float | None, random: np.random.Generator
+    labels: Codes, known: Codes, wanted: list[int], share: float | None, random: np.random.Generator
 ) -> Codes:
     sizes = np.bincount(labels)
     several, single = (random.permutation(np.flatnonzero(kind)) for kind in (sizes > 1, sizes == 1))
-    parts = np.full(len(sizes), TRAIN)
-    count = _held_out(len(several), share, least=2)
+    several = several[np.isin(several, known).argsort(kind="stable")]
+    parts = np.full(len(sizes), TRAIN, np.int8)
+    count = _held_out(len(several), share)
     strangers = len(single) * count // max(len(several), 1)
     for i, part in enumerate(wanted):
         parts[several[i * count : (i + 1) * count]] = part
@@ -136,19 +153,22 @@ def _by_group(
 ) -> Codes:
     """Hold out whole groups: a like share of each identity, and never its last two images."""
     left, sizes = np.bincount(labels), np.bincount(labels)
-    rows_of = defaultdict(list)
-    for row, group in enumerate(groups.tolist()):
-        rows_of[group].append(row)
-    parts = np.full(len(labels), TRAIN)
+    order, bounds = members(np.unique(groups, return_inverse=True)[1])
+    parts = np.full(len(labels), TRAIN, np.int8)
     for part in wanted:
-        room = np.array([_held_out(size, share or 1 / 6, least=1) for size in sizes])
-        for group in random.permutation(list(rows_of)):
-            own, counts = np.unique(labels[rows_of[group]], return_counts=True)
-            if (
-                room[own].sum() > 0
-                and (left[own] - counts >= np.minimum(2, sizes[own] - 1).clip(1)).all()
-            ):
-                parts[rows_of.pop(group)] = part
+        room = np.maximum(np.rint(sizes * (share or 1 / 6)), 1).astype(int)
+        if share is None:
+            room = room.clip(max=max(MOST_HELD_OUT // len(sizes), 1))
+        unfilled = np.count_nonzero(sizes)
+        for group in random.permutation(len(bounds) - 1):
+            rows = order[bounds[group] : bounds[group + 1]]
+            own, counts = np.unique(labels[rows], return_counts=True)
+            spare = (left[own] - counts >= np.minimum(2, sizes[own] - 1).clip(1)).all()
+            if parts[rows[0]] == TRAIN and room[own].sum() > 0 and spare:
+                parts[rows] = part
+                unfilled -= np.count_nonzero((room[own] > 0) & (room[own] <= counts))
                 room[own] -= counts
                 left[own] -= counts
+                if not unfilled:
+                    break
     return parts

@@ -8,19 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
+from tercet.outputs import PathLike
+
 SIDE = 64
 _OVERSAMPLING = 2
 _ALONG = np.linspace(0, 1, 16)[:, None]
 _BEZIER = np.array([1, 3, 3, 1]) * _ALONG ** np.arange(4) * (1 - _ALONG) ** np.arange(4)[::-1]
 
 
-def draw_symbols(folder: Path, numbers: Iterable[int], images: int) -> list[Path]:
+def draw_symbols(folder: PathLike, numbers: Iterable[int], images: int) -> list[Path]:
     """Draw each numbered symbol several times into a subfolder of its own, and return those."""
     made = []
     for number in numbers:
         random = np.random.default_rng(number)
         strokes = random.uniform(-1, 1, (random.integers(2, 5), 4, 2))
-        made.append(folder / f"symbol-{number:03}")
+        made.append(Path(folder, f"symbol-{number:03}"))
         made[-1].mkdir(parents=True)
         for image in range(1, images + 1):
             _write(strokes, random).save(made[-1] / f"{image:02}.png", compress_level=1)

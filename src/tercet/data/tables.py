@@ -16,19 +16,19 @@ from tercet.outputs import PathLike, replacing, require_free
 TITLE_ROWS = 50
 # A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first.
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NAME_IT = (
+    "Save it as CSV in UTF-8, or name its encoding, as in --encoding cp1252 or --encoding utf-16."
+)
 
 Row = tuple[int, list[str]]
 
 
-def read_text(path: str, encoding: str) -> str:
+def read_text(path: str, encoding: str, advice: str = _NAME_IT) -> str:
     try:
         with Path(path).open(encoding=encoding, newline="") as file:
             return file.read().removeprefix("\ufeff")
     except UnicodeError as error:
-        raise TercetError(
-            f"{path} is not {encoding} text. Save it as CSV in UTF-8, or name its encoding, as in "
-            "--encoding cp1252 or --encoding utf-16."
-        ) from error
+        raise TercetError(f"{path} is not {encoding} text. {advice}") from error
     except LookupError as error:
         raise TercetError(f"Unknown --encoding {encoding!r}.") from error
     except OSError as error:

@@ -50,11 +50,9 @@ def calibrate(
     require_free_folder(out, overwrite)
     listed, embedder = read_data(data, reading, flat="names"), Embedder.load(model)
     found = embedder.embed_data(listed)
-    labels = found.data.codes()
-    # Training pushes its own identities apart, so they would make the threshold too generous.
-    unseen = found.take(np.flatnonzero(~np.isin(labels, labels[found.trained_on])))
-    identities = len(set(unseen.data.labels))
-    left_out = int(labels.max()) + 1 - identities
+    unseen = found.strangers()
+    identities = unseen.data.identities
+    left_out = found.data.identities - identities
     if identities < FEWEST_IDENTITIES:
         trained = f", besides {left_out} that the model was trained on" if left_out else ""
         raise TercetError(

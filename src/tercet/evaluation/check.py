@@ -1,26 +1,29 @@
 """Is this data fit to train on?"""
 
 import statistics
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tercet.data.batches import in_batches
-from tercet.data.dataset import Skipped
+from tercet.data.dataset import Dataset, Skipped
 from tercet.data.reading import Data, Reading, read_data
 from tercet.data.splits import drop_copies, find_copies, split_data
 from tercet.errors import ImageError, TercetError
-from tercet.model.preprocessing import Preprocessing
+from tercet.evaluation.suspects import LookAlikes, WrongLabel, find_suspects
+from tercet.labels import Codes
+from tercet.model.embedder import Embedder, Model
+from tercet.model.preprocessing import picture_digest
 from tercet.progress import track
-
-_COMPARED_AT = Preprocessing(32, 32)
 
 
 @dataclass(frozen=True)
 class Checked:
     """Each list of `duplicates` is one picture. `conflicts` are those that have several labels.
 
-    `obstacle` is why `train` would refuse the data, if it would.
+    `obstacle` is why `train` would refuse the data, if it would. With a model, `wrong_labels` and
+    `look_alikes` rank the likeliest, whether or not any is real.
     """
 
     images: int
@@ -32,21 +35,22 @@ class Checked:
     conflicts: list[list[str]]
     across_splits: list[list[str]]
     obstacle: str | None
+    wrong_labels: list[WrongLabel] | None
+    look_alikes: list[LookAlikes] | None
 
 
-def check(data: Data, reading: Reading | None = None) -> Checked:
-    """Open every image, and count identities, unreadable files and copies."""
+def check(data: Data, reading: Reading | None = None, *, model: Model | None = None) -> Checked:
+    """Count identities, unreadable files and copies. With a model, also question the labels."""
     listed = read_data(data, reading, flat="unlabelled")
-    batches = in_batches(lambda path: _COMPARED_AT.crops(path, "all")[0].digest, listed.paths)
-    found = list(track((each for batch in batches for each in batch), len(listed), "Reading"))
-    unreadable = {
-        row: Skipped(each.path, each.reason)
-        for row, each in enumerate(found)
-        if isinstance(each, ImageError)
-    }
-    kept = listed.take(row for row, each in enumerate(found) if isinstance(each, int))
-    copies = find_copies([each for each in found if isinstance(each, int)])
-    sizes = list(Counter(filter(None, kept.labels)).values())
+    embedder = None if model is None else Embedder.load(model)
+    digests, unreadable = _open_all(listed)
+    kept = listed.take(np.delete(np.arange(len(listed)), list(unreadable)))
+    copies, skipped = find_copies(digests), (*listed.skipped, *unreadable.values())
+    sizes = np.bincount(kept.codes()).tolist() if len(kept) and kept.labels[0] else []
+    wrong = alike = None
+    if embedder:
+        found = embedder.embed_data(replace(kept, skipped=skipped, max_skipped=1))
+        (wrong, alike), skipped = find_suspects(found), found.data.skipped
 
     def differing_in(column: Sequence[str]) -> list[list[str]]:
         mixed = [rows for rows in copies if len({column[row] for row in rows}) > 1]
@@ -68,9 +72,22 @@ def check(data: Data, reading: Reading | None = None) -> Checked:
             "most": max(spread),
         },
         single_image_identities=sizes.count(1),
-        skipped=(*listed.skipped, *unreadable.values()),
+        skipped=skipped,
         duplicates=differing_in(kept.paths),
         conflicts=differing_in(kept.labels),
         across_splits=differing_in(kept.parts) if kept.parts else [],
         obstacle=obstacle,
+        wrong_labels=wrong,
+        look_alikes=alike,
     )
+
+
+def _open_all(data: Dataset) -> tuple[Codes, dict[int, Skipped]]:
+    found = (each for batch in in_batches(picture_digest, data.paths) for each in batch)
+    digests, unreadable = np.zeros(len(data), np.int64), dict[int, Skipped]()
+    for row, each in enumerate(track(found, len(data), "Reading")):
+        if isinstance(each, ImageError):
+            unreadable[row] = Skipped(each.path, each.reason)
+        else:
+            digests[row] = each
+    return np.delete(digests, list(unreadable)), unreadable

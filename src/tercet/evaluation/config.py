@@ -16,7 +16,7 @@ class Measuring:
     k: Sequence[int] = setting(KS, "A k for recall@k and mAP@k. Repeat it for more.")
     false_accepts: float = setting(FALSE_ACCEPTS, "The share of strangers who may be given a name.")
     normalize: bool = setting(True, "Scale the vectors of an .npz file to unit length.")
-    device: str | None = setting(None, "Where to count, such as cuda. By default on the CPU.")
+    device: str | None = setting(None, "Where to embed and count, such as cuda.")
 
     def __post_init__(self) -> None:
         require_rate("--false-accepts", self.false_accepts)

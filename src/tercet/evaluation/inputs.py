@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tercet.data.columns import coded
 from tercet.data.dataset import Dataset
 from tercet.data.folders import Flat
 from tercet.data.reading import Data, Reading, read_data
@@ -39,9 +40,11 @@ def read_inputs(
     return queries.take(listed.rows), None, listed
 
 
-def embed_alike(source: Source, models: list[Embedder | None]) -> list[Embedded]:
+def embed_alike(
+    source: Source, models: list[Embedder | None], device: str | None
+) -> list[Embedded]:
     """Each model's vectors, for only those images that every model can use."""
-    found = [_embed(source, model) for model in models]
+    found = [_embed(source, model, device) for model in models]
     skipped = {each.path: each for one in found for each in one.data.skipped}
     for i, one in enumerate(found):
         if len(one.data.skipped) < len(skipped):
@@ -50,7 +53,7 @@ def embed_alike(source: Source, models: list[Embedder | None]) -> list[Embedded]
     return found
 
 
-def _embed(source: Source, model: Embedder | None) -> Embedded:
+def _embed(source: Source, model: Embedder | None, device: str | None) -> Embedded:
     if isinstance(source, Embedded):
         if model and source.fingerprint != model.config.fingerprint:
             raise TercetError(
@@ -62,7 +65,7 @@ def _embed(source: Source, model: Embedder | None) -> Embedded:
         raise TercetError(
             f"Say which --model should embed {source.source}. For a baseline, try pixels."
         )
-    return model.embed_data(source)
+    return model.embed_data(source, device=None if device == "cpu" else device)
 
 
 def _open(data: Data, reading: Reading, flat: Flat = "refuse") -> Source:
@@ -72,9 +75,13 @@ def _open(data: Data, reading: Reading, flat: Flat = "refuse") -> Source:
 
 def _by_split(data: Dataset) -> tuple[Dataset, Dataset | None]:
     """The last part as queries and, if it shares their identities, the training part as gallery."""
-    if data.parts is None or len(set(data.parts)) == 1:
+    names, codes = coded(data.parts or ())
+    if len(names) < 2:
         return data, None
-    last, parts = "test" if "test" in data.parts else "validation", np.array(data.parts)
-    queries, training = (data.take(np.flatnonzero(parts == part)) for part in (last, "train"))
+    last = "test" if "test" in names else "validation"
+    queries, training = (
+        data.take(np.flatnonzero(np.array([name == part for name in names])[codes]))
+        for part in (last, "train")
+    )
     queries = replace(queries, source=f"the {last} part of {data.source}")
     return queries, None if set(queries.labels).isdisjoint(training.labels) else training

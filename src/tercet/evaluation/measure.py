@@ -23,6 +23,7 @@ from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder, Model
 from tercet.model.thresholds import FAR, Calibration, verification_threshold
 from tercet.outputs import PathLike
+from tercet.processes import current_team
 
 
 @dataclass(frozen=True)
@@ -102,11 +103,16 @@ def _assess_all(
 ) -> list[Evaluation]:  # fmt: skip
     queries, references, listed = read_inputs(data, gallery, pairs, reading or Reading())
     embedders = [None if model is None else Embedder.load(model) for model in models]
-    query_sets = embed_alike(queries, embedders)
-    galleries = [None] * len(models) if references is None else embed_alike(references, embedders)
+    measuring = measuring or Measuring()
+    query_sets = embed_alike(queries, embedders, measuring.device)
+    galleries = (
+        [None] * len(models)
+        if references is None
+        else embed_alike(references, embedders, measuring.device)
+    )
     results = []
     for i, given in enumerate(models):
-        result = assess(query_sets[i], galleries[i], embedders[i], measuring or Measuring(), listed)
+        result = assess(query_sets[i], galleries[i], embedders[i], measuring, listed)
         named = isinstance(given, str | os.PathLike)
         results.append(replace(result, model=str(given)) if named else result)
     return results
@@ -124,6 +130,7 @@ def problem_of(
         vectors(gallery) if gallery else None,
         measuring.normalize,
         measuring.device,
+        current_team(),
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Box = tuple[int, int, int, int]  # left, top, width, height
+Box = tuple[int, ...]  # left, top, width, height
 Choice = Literal["subject", "central", "largest"]
 
 # The subject has this many times the prominence of any other face.

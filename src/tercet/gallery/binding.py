@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -21,15 +21,32 @@ class Binding:
     relative_location: str | None
 
     @classmethod
-    def of(cls, model: Embedder, folder: Path) -> Self:
-        relative = None
-        if Path(model.location).is_absolute():
-            with suppress(ValueError):  # on another drive
-                relative = Path(os.path.relpath(model.location, folder)).as_posix()
-        return cls(model.config.fingerprint, model.dimension, model.location, relative)
+    def of(cls, model: Embedder, folder: Path | None) -> Self:
+        return cls(model.config.fingerprint, model.dimension, model.location, None).moved(
+            None, folder
+        )
 
-    def find(self, gallery: PathLike, folder: Path) -> Embedder:
-        if self.relative_location is None:
+    def moved(self, old: Path | None, new: Path | None) -> Self:
+        """For a gallery in another folder, or on a server, which has none."""
+        location, relative = self.location, None
+        if old and self.relative_location and (old / self.relative_location).is_dir():
+            location = str((old / self.relative_location).resolve())
+        if new and Path(location).is_absolute():
+            with suppress(ValueError):  # on another drive
+                relative = Path(os.path.relpath(location, new)).as_posix()
+        return replace(self, location=location, relative_location=relative)
+
+    def find(self, gallery: PathLike, folder: Path | None) -> Embedder:
+        if (
+            folder is None
+            and Path(self.location).is_absolute()
+            and not Path(self.location).is_dir()
+        ):
+            raise TercetError(
+                f"The model of {gallery} is at {self.location}, which this machine lacks. Name "
+                "its copy of that folder with --model."
+            )
+        if folder is None or self.relative_location is None:
             return self.require(Embedder.load(self.location), gallery)
         failure = TercetError(
             f"The model of {gallery} is no longer at {self.location}. If it has moved, run: "

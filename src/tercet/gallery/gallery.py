@@ -1,23 +1,36 @@
 """Enrolling identities, and telling who is in an image, if anyone."""
 
+import os
+import re
 import threading
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from tercet.data.dataset import Skipped, clean_name
 from tercet.data.images import ImageLike, describe
 from tercet.data.reading import Data, Reading, read_data
-from tercet.errors import ArgumentError, ImageError, NoFaceError, TercetError
+from tercet.errors import (
+    ArgumentError,
+    ImageError,
+    NoFaceError,
+    NotEnrolledError,
+    StoreError,
+    TercetError,
+    extra,
+)
 from tercet.faces.face import Choice
 from tercet.gallery.binding import Binding
-from tercet.gallery.index import QUERIES_AT_ONCE, Index
+from tercet.gallery.hnsw import ServerIndex
+from tercet.gallery.index import QUERIES_AT_ONCE, Index, Searchable
 from tercet.gallery.matching import Match, Matcher
-from tercet.gallery.store import Changes, Identity, Store, StoredImage
+from tercet.gallery.sqlite import FileStore
+from tercet.gallery.store import Identity, Store, StoredImage
 from tercet.model.embedder import Embedder, Model, Sample, as_sources
 from tercet.model.preprocessing import Floats
 from tercet.model.thresholds import FALSE_ACCEPTS
@@ -50,7 +63,7 @@ class Enrolment:
 
 
 class Gallery:
-    """Identities in one file, bound to the model that embedded them.
+    """Identities in one file or at a postgresql:// URL, bound to the model that embedded them.
 
     A new gallery needs a `model`. Later it finds that model itself, and refuses any other. With
     `keep_images`, a small copy of each enrolled image is stored, which `rebuild` needs. Without
@@ -64,8 +77,8 @@ class Gallery:
         keep_images: bool = True,
         create: bool = True,
     ) -> None:
-        self._store, self._keep_images, self._lock = Store(path), keep_images, threading.Lock()
-        self._name, self._folder = self._store.name, self._store.path.parent
+        self._store, self._keep_images, self._lock = _open(path), keep_images, threading.Lock()
+        self.name, self._folder = self._store.name, self._store.folder
         self._model = None if model is None else Embedder.load(model)
         self.close()
         stored = self._store.binding()
@@ -79,7 +92,7 @@ class Gallery:
         if create:
             self._create()
         if self._model:
-            self._binding.require(self._model, path)
+            self._binding.require(self._model, self.name)
 
     def __enter__(self) -> Self:
         return self
@@ -88,14 +101,15 @@ class Gallery:
         self.close()
 
     def close(self) -> None:
-        """Free the vectors. Every change is on disk already."""
-        self._index: Index | None = None
+        """Free the vectors and any connections. Every change is on disk already."""
+        self._store.close()
+        self._index: Searchable | None = None
         self._read_up_to = -1, 0
 
     @property
     def model(self) -> Embedder:
         if self._model is None:
-            self._model = self._binding.find(self._name, self._folder)
+            self._model = self._binding.find(self.name, self._folder)
         return self._model
 
     def enroll(
@@ -112,6 +126,7 @@ class Gallery:
                 for source, sample in zip(sources, samples, strict=True)
             ]
         )
+        self._store.tune()
         return Enrolment(added, len(sources) - added, 1, (), notices)
 
     def enroll_data(self, data: Data, reading: Reading | None = None) -> Enrolment:
@@ -137,7 +152,8 @@ class Gallery:
             total += added
             notices += more
         kept = listed.without(unusable)
-        return Enrolment(total, len(kept) - total, len(set(kept.labels)), kept.skipped, notices)
+        self._store.tune()
+        return Enrolment(total, len(kept) - total, kept.identities, kept.skipped, notices)
 
     def identify(
         self, image: ImageLike, false_accepts: float = FALSE_ACCEPTS, face: Choice = "subject"
@@ -166,6 +182,16 @@ class Gallery:
         face: Choice | Literal["all"] = "all",
     ) -> Iterator[Match | ImageError]:
         """Identify many images in batches. One that cannot be used gives its error."""
+        for found in self.identify_by_image(images, false_accepts, face):
+            yield from [found] if isinstance(found, ImageError) else found
+
+    def identify_by_image(
+        self,
+        images: Iterable[ImageLike],
+        false_accepts: float = FALSE_ACCEPTS,
+        face: Choice | Literal["all"] = "all",
+    ) -> Iterator[list[Match] | ImageError]:
+        """As `identify_each`, but with exactly one answer for each image: a list, or an error."""
         matcher, sources = self._matcher(false_accepts), as_sources(images)
         samples = zip(map(describe, sources), self.model.samples(sources, face), strict=True)
         while some := list(islice(samples, QUERIES_AT_ONCE)):
@@ -173,13 +199,28 @@ class Gallery:
                 [(path, each) for path, found in some if isinstance(found, list) for each in found]
             )
             for _, found in some:
-                yield from [found] if isinstance(found, ImageError) else islice(matches, len(found))
+                yield found if isinstance(found, ImageError) else list(islice(matches, len(found)))
 
     def identities(self) -> list[Identity]:
         return self._store.identities()
 
     def images(self, name: str) -> list[StoredImage]:
         return self._store.images(clean_name(name))
+
+    def picture(self, name: str, image: int | None = None) -> bytes | None:
+        """The JPEG or PNG copy of an identity's first image, or of this one, if it was kept."""
+        return self._store.picture(clean_name(name), image)
+
+    def copy(self, target: PathLike) -> int:
+        """Copy all of it to a new file or server, and count the images."""
+        count = self._store.copy_to(other := _open(target))
+        other.tune()
+        return count
+
+    def check(self) -> None:
+        """Raise if the gallery cannot be read now."""
+        if not self._store.binding():
+            raise StoreError(f"{self.name} is gone.")
 
     def remove(self, *names: str, image: int | None = None) -> int:
         """Erase identities, or the one image with this id, and count the images that went."""
@@ -191,7 +232,7 @@ class Gallery:
 
     def adopt(self, model: Model) -> None:
         """From now on use this folder of the same model, as after calibrating or moving it."""
-        own = self._binding.require(Embedder.load(model), self._name)
+        own = self._binding.require(Embedder.load(model), self.name)
         if (binding := Binding.of(own, self._folder)) != self._binding:
             self._store.rebind(binding)
         self._model, self._binding = own, binding
@@ -200,7 +241,12 @@ class Gallery:
     def rebuild(self, model: Model) -> int:
         """Embed the stored images with another model. If that fails, nothing changes."""
         new = Embedder.load(model)
-        binding, vectors, last = Binding.of(new, self._folder), dict[int, Floats](), 0
+        binding, last, digests = Binding.of(new, self._folder), 0, set[tuple[str, int]]()
+        vectors: dict[int, tuple[Floats, int | None]] = {}
+        # A digest is that of a model's input, so another kind of input needs new ones.
+        same_input = False
+        with suppress(TercetError):  # the old model may be gone
+            same_input = self.model.config.preprocessing == new.config.preprocessing
         # Others may enrol meanwhile. Then the swap is refused, and their images are taken next.
         while (stored := self._store.pictures(after=last)) or not self._store.replace_vectors(
             vectors, self._binding.fingerprint, binding
@@ -209,30 +255,35 @@ class Gallery:
             for (image, name, picture), found in zip(stored, samples, strict=True):
                 if isinstance(found, ImageError):
                     raise TercetError(
-                        f"Cannot rebuild {self._name}, which is unchanged: {name}'s image {image} "
+                        f"Cannot rebuild {self.name}, which is unchanged: {name}'s image {image} "
                         f"{f'cannot be used, as {found.reason}' if picture else 'was not kept'}. "
                         "Remove it, or enrol the original photos into a new gallery."
                     )
-                last, vectors[image] = image, found[0].vector
+                digest = found[0].digest
+                stays = same_input or (name, digest) in digests
+                last, vectors[image] = image, (found[0].vector, None if stays else digest)
+                digests.add((name, digest))
         self._model, self._binding = new, binding
+        self._store.tune()
+        self.close()
         return len(vectors)
 
     def _create(self) -> None:
         if not self._exists:
             self._binding, self._exists = self._store.create(self._binding), True
-            self._binding.require(self.model, self._name)
+            self._binding.require(self.model, self.name)
 
     def _missing(self) -> TercetError:
         return TercetError(
-            f"There is no gallery at {self._name}. To start one, run: "
-            f"tercet enroll {self._name} DATA --model MODEL"
+            f"There is no gallery at {self.name}. To start one, run: "
+            f"tercet enroll {self.name} DATA --model MODEL"
         )
 
     def _add(self, entries: list[Entry]) -> tuple[int, list[Notice]]:
         self._create()
         # Only a path's last part is kept, since its folders may hold names that are later erased.
         rows = (
-            (name, Path(path).name.encode(errors="replace").decode(), sample)
+            (name, Path(path).name.encode(errors="replace").decode().replace("\0", "?"), sample)
             for name, path, sample in entries
         )
         added = self._store.add(rows, self._binding.fingerprint)
@@ -241,7 +292,7 @@ class Gallery:
 
     def _notices(self, entries: list[Entry]) -> Iterator[Notice]:
         index = self._current_index()
-        matcher = Matcher(index, self.model, FALSE_ACCEPTS, self._name)
+        matcher = Matcher(index, self.model, FALSE_ACCEPTS, self.name)
         found = index.search(np.array([sample.vector for _, _, sample in entries]), 2)
         for (name, path, sample), candidates in zip(entries, found, strict=True):
             if sample.others:
@@ -259,24 +310,41 @@ class Gallery:
                     )
 
     def _matcher(self, false_accepts: float) -> Matcher:
-        return Matcher(self._current_index(), self.model, false_accepts, self._name)
+        return Matcher(self._current_index(), self.model, false_accepts, self.name)
 
-    def _extended(self, earlier: Index | None, found: Changes) -> Index:
-        trained = frozenset(compress(found.names, np.isin(found.digests, self.model.seen.training)))
-        if earlier is None:
-            return Index(found.names, found.vectors, trained)
-        vectors = np.concatenate([earlier.vectors, found.vectors])
-        return Index(earlier.names + found.names, vectors, earlier.trained | trained)
-
-    def _current_index(self) -> Index:
+    def _current_index(self) -> Searchable:
         if not (self._exists or self._store.binding()):
             raise self._missing()
         with self._lock:
-            found = self._store.changes(*self._read_up_to, self._binding.fingerprint)
-            earlier = self._index if found.revision == self._read_up_to[0] else None
-            if self._index is None or earlier is None or found.names:
-                self._index = self._extended(earlier, found)
-            self._read_up_to = found.revision, found.last_id
-            if not self._index.names:
-                raise TercetError(f"{self._name} has no identities yet. Enrol some first.")
+            if not isinstance(self._index, ServerIndex):
+                own = self._store.own_index(self._binding, self.model.seen.training)
+                self._index = own or self._read_changes()
+            if isinstance(self._index, ServerIndex):
+                self._index.refresh()
+            if not self._index.identities:
+                raise NotEnrolledError(f"{self.name} has no identities yet. Enrol some first.")
             return self._index
+
+    def _read_changes(self) -> Index:
+        found = self._store.changes(*self._read_up_to, self._binding.fingerprint)
+        same = isinstance(self._index, Index) and found.revision == self._read_up_to[0]
+        earlier: Any = self._index if same else None
+        self._read_up_to = found.revision, found.last_id
+        if earlier and not found.names:
+            return earlier  # type: ignore[no-any-return]
+        trained = frozenset(compress(found.names, np.isin(found.digests, self.model.seen.training)))
+        return Index(found.names, found.vectors, trained, earlier)
+
+
+def _open(address: PathLike) -> Store:
+    scheme = re.match(r"([a-z][\w+]+):/", os.fspath(address), re.IGNORECASE)
+    if scheme is None:
+        return FileStore(address)
+    if not os.fspath(address).startswith(("postgresql://", "postgres://")):
+        raise TercetError(
+            "A gallery is a file, or a URL given as text that starts postgresql://, not "
+            f"{scheme[0]}"
+        )
+    with extra("postgres", "A gallery on a server"):
+        from tercet.gallery.postgres import ServerStore
+    return ServerStore(os.fspath(address))

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from tercet.labels import Codes
 from tercet.model.preprocessing import Floats
 from tercet.model.thresholds import Crowd
 
@@ -19,6 +18,8 @@ LARGE, SEVERAL = 100_000, 4
 # Products of unit rows in float32 are right to well within this.
 ROUNDING = 1e-5
 MOST_TRAINED = 0.1
+# An open gallery measures its crowd again once it has grown by this share.
+STALE = 0.02
 
 
 @dataclass(frozen=True)
@@ -29,30 +30,57 @@ class Candidate:
     distance: float
 
 
-class Index:
-    """Unit vectors and their names. It never changes, so threads can share it."""
+class Searchable(Protocol):
+    @property
+    def identities(self) -> int: ...
 
-    def __init__(
-        self, names: list[str], vectors: Floats, trained: frozenset[str] = frozenset()
-    ) -> None:
-        self.names, self.vectors, self.trained = names, vectors, trained
-        self.sizes: dict[str, int] = {}
-        firsts = []
-        for row, name in enumerate(names):
-            self.sizes[name] = self.sizes.get(name, 0) + 1
-            if self.sizes[name] == 1:
-                firsts.append(row)
-        self._firsts: Codes = np.array(firsts, np.int64)
-
-    @cached_property
+    @property
     def crowd(self) -> Crowd | None:
         """None if the model was trained on these identities, since that pushed them apart."""
-        if len(self.trained) > MOST_TRAINED * len(self.sizes):
-            return None
-        return Crowd.of(self.vectors, self._firsts)
+
+    def images_of(self, name: str) -> int:
+        """Of an identity that a search has found."""
 
     def search(self, queries: Floats, count: int) -> Iterator[list[Candidate]]:
         """For each query, the `count` nearest identities."""
+
+
+class Index:
+    """Unit vectors and their names, after an `earlier` index's. Threads can share it."""
+
+    def __init__(
+        self, names: list[str], vectors: Floats, trained: frozenset[str] = frozenset(),
+        earlier: "Index | None" = None,
+    ) -> None:  # fmt: skip
+        self.names, self.vectors, self.trained = names, vectors, trained
+        self.sizes, self._firsts = dict[str, int](), list[int]()
+        self._measured: tuple[int, Crowd | None] = 0, None
+        if earlier:
+            self.names, self.trained = earlier.names + names, earlier.trained | trained
+            self.vectors = np.concatenate([earlier.vectors, vectors])
+            self.sizes, self._firsts = earlier.sizes.copy(), earlier._firsts.copy()
+            self._measured = earlier._measured
+        for row, name in enumerate(names, len(self.names) - len(names)):
+            self.sizes[name] = self.sizes.get(name, 0) + 1
+            if self.sizes[name] == 1:
+                self._firsts.append(row)
+
+    @property
+    def identities(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def crowd(self) -> Crowd | None:
+        if len(self.trained) > MOST_TRAINED * self.identities:
+            return None
+        if self.identities > (1 + STALE) * self._measured[0]:
+            self._measured = self.identities, Crowd.of(self.vectors, np.array(self._firsts))
+        return self._measured[1]
+
+    def images_of(self, name: str) -> int:
+        return self.sizes[name]
+
+    def search(self, queries: Floats, count: int) -> Iterator[list[Candidate]]:
         count = min(count, len(self.sizes))
         for first in range(0, len(queries), QUERIES_AT_ONCE):
             some = queries[first : first + QUERIES_AT_ONCE]

@@ -7,7 +7,7 @@ import numpy as np
 
 from tercet.errors import require_rate
 from tercet.faces.face import Box
-from tercet.gallery.index import Candidate, Index
+from tercet.gallery.index import Candidate, Searchable
 from tercet.model.embedder import Embedder, Sample
 from tercet.model.thresholds import Threshold, identification_threshold
 
@@ -35,7 +35,9 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, index: Index, model: Embedder, false_accepts: float, gallery: str) -> None:
+    def __init__(
+        self, index: Searchable, model: Embedder, false_accepts: float, gallery: str
+    ) -> None:
         require_rate("--false-accepts", false_accepts)
         self._index, self._model, self._false_accepts = index, model, false_accepts
         self._advice = (
@@ -73,12 +75,12 @@ class Matcher:
         return limit is not None and candidate.distance <= limit.value
 
     def threshold(self, candidate: Candidate) -> Threshold | None:
-        index, model, images = self._index, self._model, self._index.sizes[candidate.identity]
+        index, model, images = self._index, self._model, self._index.images_of(candidate.identity)
         if images not in self._thresholds:
             self._thresholds[images] = identification_threshold(
                 model.calibration,
                 index.crowd,
-                len(index.sizes),
+                index.identities,
                 self._false_accepts,
                 images,
                 model.config.published_threshold,

@@ -1,37 +1,29 @@
-"""The gallery file. Every change is one SQLite transaction, which is on disk before it returns."""
+"""A gallery's tables, and the SQL that a file and a server share.
 
-import os
-import sqlite3
+Every change is one transaction.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import astuple, dataclass
 from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
-from tercet.errors import TercetError
+from tercet.errors import NotEnrolledError, StoreError, TercetError
 from tercet.gallery.binding import Binding
+from tercet.gallery.index import Searchable
+from tercet.labels import Codes
 from tercet.model.embedder import Sample
 from tercet.model.preprocessing import Floats
-from tercet.outputs import PathLike
 
 FORMAT = 1
-APPLICATION = int.from_bytes(b"TRCT")
-WAIT_SECONDS = 600
-ROWS_AT_ONCE = 4096
+ROWS_AT_ONCE, PICTURES_AT_ONCE = 4096, 512
+_BINDING = "fingerprint, dimension, location, relative_location"
 
-SCHEMA = (
-    f"PRAGMA application_id = {APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
-    """CREATE TABLE model (
-        fingerprint TEXT NOT NULL, dimension INTEGER NOT NULL,
-        location TEXT NOT NULL, relative_location TEXT, revision INTEGER NOT NULL)""",
-    """CREATE TABLE images (
-        id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL, file TEXT NOT NULL,
-        digest INTEGER NOT NULL, vector BLOB NOT NULL, UNIQUE (name, digest))""",
-    """CREATE TABLE pictures (
-        id INTEGER PRIMARY KEY REFERENCES images ON DELETE CASCADE, picture BLOB NOT NULL)""",
-)
+Database = Any  # it has execute and executemany, with ? for a parameter
 
 
 @dataclass(frozen=True)
@@ -57,233 +49,232 @@ class Changes:
     vectors: Floats
 
 
-class Store:
-    """Each call has its own connection, so a store is safe across threads and forks."""
+class Store(ABC):
+    """`name` is safe to show. `folder` is what a model's relative location starts from."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.name, self.path = os.fspath(path), Path(path).resolve()
+    name: str
+    folder: Path | None
+    # The SQL for a vector's numbers as bytes, and their type.
+    VECTOR: ClassVar[tuple[str, str]]
 
+    @abstractmethod
     def create(self, binding: Binding) -> Binding:
         """Start the gallery, unless another process just has, and return the binding it got."""
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                self.path.touch(mode=0o600, exist_ok=False)
-            if self.path.stat().st_size == 0:
-                self.path.chmod(0o600)
-        except OSError as error:
-            raise TercetError(f"Cannot create {self.name}: {error.strerror}.") from error
-        with self._transaction("IMMEDIATE") as db:
-            if not self._check_format(db):
-                for statement in SCHEMA:
-                    db.execute(statement)
-                db.execute(
-                    "INSERT INTO model VALUES (?, ?, ?, ?, 0)", tuple(asdict(binding).values())
-                )
-            return _binding(db)
 
+    @abstractmethod
     def binding(self) -> Binding | None:
         """None if there is no gallery yet."""
-        if not self.path.exists():
-            return None
-        with self._transaction() as db:
-            return _binding(db) if self._check_format(db) else None
+
+    @abstractmethod
+    def _begin(self, write: bool) -> AbstractContextManager[Database]:
+        """A reader sees one state throughout. Writers take turns, and are durable once done."""
+
+    @abstractmethod
+    def _pack(self, vector: Floats) -> Any: ...
+
+    def own_index(self, binding: Binding, trained_on: Codes) -> Searchable | None:
+        """The store's own way to search, if it has one."""
+        return None
+
+    def tune(self) -> None:  # noqa: B027
+        """Adjust to the gallery's size, after it has grown or got new vectors."""
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of any connections. The store can still be used."""
+
+    def _vectors_replaced(self, db: Database) -> None:  # noqa: B027
+        """Called before every vector is rewritten."""
+
+    def _ids_given(self, db: Database) -> None:  # noqa: B027
+        """Called after rows have been inserted with ids of their own."""
+
+    @contextmanager
+    def transaction(
+        self, fingerprint: str | None = None, write: bool = False
+    ) -> Iterator[Database]:
+        with self._begin(write) as db:
+            if (
+                fingerprint
+                and db.execute("SELECT fingerprint FROM model").fetchone()[0] != fingerprint
+            ):
+                raise StoreError(f"{self.name} has been rebuilt for another model. Open it again.")
+            yield db
+
+    @contextmanager
+    def _erasing(self) -> Iterator[Database]:
+        with self.transaction(write=True) as db:
+            yield db
+            db.execute("UPDATE model SET revision = revision + 1")
 
     def rebind(self, binding: Binding) -> None:
-        with self._transaction("IMMEDIATE", binding.fingerprint) as db:
+        with self.transaction(binding.fingerprint, write=True) as db:
             _bind(db, binding)
 
     def add(self, entries: Iterable[tuple[str, str, Sample]], fingerprint: str) -> int:
         """Store each (name, file, sample) that its identity lacks, and count those."""
         added = 0
-        with self._transaction("IMMEDIATE", fingerprint) as db:
+        with self.transaction(fingerprint, write=True) as db:
             for name, file, sample in entries:
-                row = db.execute(
-                    "INSERT OR IGNORE INTO images VALUES (NULL, ?, ?, ?, ?)",
-                    (name, file, sample.digest, _pack(sample.vector)),
-                )
-                added += row.rowcount
-                if row.rowcount and sample.picture:
-                    db.execute(
-                        "INSERT INTO pictures VALUES (?, ?)", (row.lastrowid, sample.picture)
-                    )
+                new = db.execute(
+                    "INSERT INTO images (name, file, digest, vector) VALUES (?, ?, ?, ?) "
+                    "ON CONFLICT DO NOTHING RETURNING id",
+                    (name, file, sample.digest, self._pack(sample.vector)),
+                ).fetchall()
+                added += len(new)
+                if new and sample.picture:
+                    db.execute("INSERT INTO pictures VALUES (?, ?)", (new[0][0], sample.picture))
         return added
 
     def changes(self, revision: int, last_id: int, fingerprint: str) -> Changes:
-        with self._transaction(fingerprint=fingerprint) as db:
+        with self.transaction(fingerprint) as db:
             now, dimension = db.execute("SELECT revision, dimension FROM model").fetchone()
             last_id = last_id if now == revision else 0
-            (newest,) = db.execute("SELECT coalesce(max(id), 0) FROM images").fetchone()
             (count,) = db.execute(
                 "SELECT count(id) FROM images WHERE id > ?", (last_id,)
             ).fetchone()
             names, digests = list[str](), list[int]()
             vectors = np.empty((count, dimension), np.float32)
-            found = db.execute(
-                "SELECT name, digest, vector FROM images WHERE id > ? ORDER BY id", (last_id,)
-            )
-            while rows := found.fetchmany(ROWS_AT_ONCE):
-                packed = b"".join([vector for _, _, vector in rows])
-                if len(packed) != 4 * dimension * len(rows):
-                    raise sqlite3.DatabaseError("a vector has the wrong length")
-                vectors[len(names) : len(names) + len(rows)] = np.frombuffer(packed, "<f4").reshape(
-                    -1, dimension
-                )
-                names += [name for name, _, _ in rows]
-                digests += [digest for _, digest, _ in rows]
-        return Changes(now, newest, names, digests, vectors)
+            source = f"id, name, digest, {self.VECTOR[0]} FROM images"
+            for rows in _pages(db, source, last_id, ROWS_AT_ONCE) if count else ():
+                ids, own_names, own_digests, packed = zip(*rows, strict=True)
+                vectors[len(names) : len(names) + len(rows)] = self.unpack(packed, dimension)
+                last_id = ids[-1]
+                names += own_names
+                digests += own_digests
+        return Changes(now, last_id, names, digests, vectors)
 
     def identities(self) -> list[Identity]:
-        with self._transaction() as db:
+        with self.transaction() as db:
             rows = db.execute("SELECT name, count(*) FROM images GROUP BY name ORDER BY name")
             return [Identity(*row) for row in rows]
 
     def images(self, name: str) -> list[StoredImage]:
-        with self._transaction() as db:
-            return self._images(db, name)
+        with self.transaction() as db:
+            return self._images(db, [name], None)
+
+    def picture(self, name: str, image: int | None) -> bytes | None:
+        with self.transaction() as db:
+            first = self._images(db, [name], image)[0].id
+            found = db.execute("SELECT picture FROM pictures WHERE id = ?", (first,)).fetchone()
+        return found[0] if found else None
 
     def remove(self, names: Sequence[str], image: int | None) -> int:
         with self._erasing() as db:
-            ids = {each.id for name in names for each in self._images(db, name)}
-            if image is not None and image not in ids:
-                raise TercetError(
-                    f"{names[0]} has no image {image}, only: {', '.join(map(str, sorted(ids)))}."
-                )
-            ids = ids if image is None else {image}
-            db.executemany("DELETE FROM images WHERE id = ?", [(each,) for each in ids])
+            ids = [(each.id,) for each in self._images(db, names, image)]
+            db.executemany("DELETE FROM images WHERE id = ?", ids)
         return len(ids)
 
     def rename(self, old: str, new: str, merge: bool) -> int:
         with self._erasing() as db:
-            moved = len(self._images(db, old))
-            taken = db.execute("SELECT 1 FROM images WHERE name = ?", (new,)).fetchone()
-            if taken and new != old and not merge:
+            moved = len(self._images(db, [old], None))
+            if new == old:
+                return moved
+            if not merge and db.execute("SELECT 1 FROM images WHERE name = ?", (new,)).fetchone():
                 raise TercetError(
                     f"{self.name} has {new} already. To make the two one identity, pass --merge."
                 )
-            db.execute("UPDATE OR REPLACE images SET name = ? WHERE name = ?", (new, old))
+            both = "name = ? AND digest IN (SELECT digest FROM images WHERE name = ?)"
+            db.execute(f"DELETE FROM images WHERE {both}", (new, old))
+            db.execute("UPDATE images SET name = ? WHERE name = ?", (new, old))
         return moved
 
     def pictures(self, after: int) -> list[tuple[int, str, bytes | None]]:
         """The next few images' ids, names and pictures."""
-        with self._transaction() as db:
-            query = "SELECT id, name, picture FROM images LEFT JOIN pictures USING (id)"
-            return db.execute(f"{query} WHERE id > ? ORDER BY id LIMIT 512", (after,)).fetchall()
+        with self.transaction() as db:
+            source = "id, name, picture FROM images LEFT JOIN pictures USING (id)"
+            return next(_pages(db, source, after, PICTURES_AT_ONCE), [])
 
-    def replace_vectors(self, vectors: dict[int, Floats], old: str, binding: Binding) -> bool:
-        """Move to a new model, or return False if images were enrolled that `vectors` lacks."""
-        with self._transaction("IMMEDIATE", old) as db:
+    def replace_vectors(
+        self, vectors: dict[int, tuple[Floats, int | None]], old: str, binding: Binding
+    ) -> bool:
+        """Move to a new model, or return False if images were enrolled that `vectors` lacks.
+
+        Each vector comes with the image's new digest, or with None to keep the old one.
+        """
+        with self.transaction(old, write=True) as db:
             if any(each not in vectors for (each,) in db.execute("SELECT id FROM images")):
                 return False
-            rows = ((_pack(vector), each) for each, vector in vectors.items())
-            db.executemany("UPDATE images SET vector = ? WHERE id = ?", rows)
+            self._vectors_replaced(db)
+            rows = ((self._pack(vector), digest, i) for i, (vector, digest) in vectors.items())
+            db.executemany(
+                "UPDATE images SET vector = ?, digest = coalesce(?, digest) WHERE id = ?", rows
+            )
             db.execute("UPDATE model SET revision = revision + 1")
             _bind(db, binding)
         return True
 
-    def _images(self, db: sqlite3.Connection, name: str) -> list[StoredImage]:
-        rows = db.execute(
-            "SELECT id, file FROM images WHERE name = ? ORDER BY id", (name,)
-        ).fetchall()
-        if not rows:
-            raise TercetError(
-                f"{self.name} has no identity named {name}. See: tercet gallery list {self.name}"
-            )
-        return [StoredImage(*row) for row in rows]
+    def copy_to(self, target: "Store") -> int:
+        """Fill a new or empty gallery with this one as it is now: with all of it, or nothing."""
+        count, taken = 0, TercetError(f"{target.name} holds a gallery already. Name a new one.")
+        with self.transaction() as source:
+            binding = read_binding(source).moved(self.folder, target.folder)
+            if target.binding() and target.identities():
+                raise taken
+            target.create(binding)
+            with target.transaction(write=True) as db:
+                if db.execute("SELECT 1 FROM images LIMIT 1").fetchone():
+                    raise taken
+                columns = f"id, name, file, digest, {self.VECTOR[0]} FROM images"
+                for rows in _pages(source, columns, 0, ROWS_AT_ONCE):
+                    vectors = self.unpack([row[-1] for row in rows], binding.dimension)
+                    pairs = zip(rows, map(target._pack, vectors), strict=True)
+                    copies = [(*row[:-1], vector) for row, vector in pairs]
+                    db.executemany("INSERT INTO images VALUES (?, ?, ?, ?, ?)", copies)
+                    count += len(rows)
+                for rows in _pages(source, "id, picture FROM pictures", 0, PICTURES_AT_ONCE):
+                    db.executemany("INSERT INTO pictures VALUES (?, ?)", rows)
+                target._ids_given(db)
+                db.execute("UPDATE model SET revision = revision + 1")
+                _bind(db, binding)
+        return count
 
-    def _check_format(self, db: sqlite3.Connection) -> bool:
-        """Whether the file holds a gallery and not nothing. Anything else is refused."""
-        application, version, tables = (
-            db.execute(query).fetchone()[0]
-            for query in (
-                "PRAGMA application_id",
-                "PRAGMA user_version",
-                "SELECT count(*) FROM sqlite_master",
-            )
-        )
-        if application != APPLICATION and (application or tables):
-            raise TercetError(f"{self.name} is another program's database, not a tercet gallery.")
+    def unpack(self, packed: Sequence[bytes], dimension: int) -> Floats:
+        if len(joined := b"".join(packed)) != 4 * dimension * len(packed):
+            raise StoreError(self._damaged("a vector has the wrong length"))
+        return np.frombuffer(joined, self.VECTOR[1]).reshape(-1, dimension).astype(np.float32)
+
+    def _images(self, db: Database, names: Sequence[str], image: int | None) -> list[StoredImage]:
+        """These identities' images, or the one among them with this id."""
+        found = []
+        for name in dict.fromkeys(names):
+            query = "SELECT id, file FROM images WHERE name = ? ORDER BY id"
+            if not (rows := db.execute(query, (name,)).fetchall()):
+                raise NotEnrolledError(
+                    f"{self.name} has no identity named {name}. See: tercet gallery list "
+                    f"{self.name}"
+                )
+            found += [StoredImage(*row) for row in rows]
+        chosen = [each for each in found if image in (None, each.id)]
+        if found and not chosen:
+            ids = ", ".join(str(each.id) for each in found)
+            raise NotEnrolledError(f"{names[0]} has no image {image}, only: {ids}.")
+        return chosen
+
+    def _require_known(self, version: int) -> None:
         if version > FORMAT:
-            raise TercetError(
+            raise StoreError(
                 f"{self.name} has gallery format {version}, which is newer than this tercet reads "
                 f"({FORMAT}). Upgrade tercet."
             )
-        return bool(tables)
 
-    @contextmanager
-    def _erasing(self) -> Iterator[sqlite3.Connection]:
-        """A change after which the file is rewritten.
-
-        Deleting zeroes a row, but not the copies that page splits left behind. The rewrite follows
-        a failure too, so that running a killed command again finishes its job.
-        """
-        try:
-            with self._transaction("IMMEDIATE") as db:
-                yield db
-                db.execute("UPDATE model SET revision = revision + 1")
-        finally:
-            with self._connection() as db:
-                db.execute("VACUUM")
-
-    @contextmanager
-    def _transaction(
-        self, kind: str = "DEFERRED", fingerprint: str | None = None
-    ) -> Iterator[sqlite3.Connection]:
-        with self._connection() as db:
-            db.execute(f"BEGIN {kind}")
-            if fingerprint and db.execute("SELECT fingerprint FROM model").fetchone() != (
-                fingerprint,
-            ):
-                raise TercetError(f"{self.name} has been rebuilt for another model. Open it again.")
-            yield db
-            db.execute("COMMIT")
-
-    @contextmanager
-    def _connection(self) -> Iterator[sqlite3.Connection]:
-        try:
-            address = f"{self.path.as_uri()}?mode=rw"
-            with closing(
-                sqlite3.connect(address, WAIT_SECONDS, isolation_level=None, uri=True)
-            ) as db:
-                for setting in (
-                    "synchronous = EXTRA",
-                    "secure_delete = ON",
-                    "foreign_keys = ON",
-                    "trusted_schema = OFF",
-                ):
-                    db.execute(f"PRAGMA {setting}")
-                yield db
-        except sqlite3.DatabaseError as error:
-            raise TercetError(self._explain(error)) from error
-
-    def _explain(self, error: sqlite3.DatabaseError) -> str:
-        code = getattr(error, "sqlite_errorname", "")
-        if code == "SQLITE_NOTADB":
-            return (
-                f"{self.name} is not a tercet gallery. The gallery's file comes first in a command."
-            )
-        if code.startswith("SQLITE_BUSY"):
-            return f"Another program has held {self.name} for {WAIT_SECONDS} seconds. Close it."
-        if code.startswith("SQLITE_CANTOPEN"):
-            cause = (
-                "it is a folder, and the file comes first"
-                if self.path.is_dir()
-                else "it is gone, or you may not use it"
-            )
-            return f"Cannot open the gallery {self.name}: {cause}."
-        if code.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY")):
-            return f"Cannot write {self.name}: {error}. Check the free space and the permissions."
-        return f"{self.name} is damaged ({error}). Restore it from a backup, or enrol again."
+    def _damaged(self, reason: object) -> str:
+        return f"{self.name} is damaged ({reason}). Restore it from a backup, or enrol again."
 
 
-def _pack(vector: Floats) -> bytes:
-    return vector.astype("<f4").tobytes()
+def read_binding(db: Database) -> Binding:
+    return Binding(*db.execute(f"SELECT {_BINDING} FROM model").fetchone())
 
 
-def _binding(db: sqlite3.Connection) -> Binding:
-    return Binding(*db.execute("SELECT * FROM model").fetchone()[:4])
+def insert_binding(db: Database, binding: Binding) -> None:
+    db.execute(f"INSERT INTO model ({_BINDING}, revision) VALUES (?, ?, ?, ?, 0)", astuple(binding))
 
 
-def _bind(db: sqlite3.Connection, binding: Binding) -> None:
-    columns = ", ".join(f"{name} = :{name}" for name in asdict(binding))
-    db.execute(f"UPDATE model SET {columns}", asdict(binding))
+def _bind(db: Database, binding: Binding) -> None:
+    db.execute(f"UPDATE model SET ({_BINDING}) = (?, ?, ?, ?)", astuple(binding))
+
+
+def _pages(db: Database, source: str, after: int, size: int) -> Iterator[list[Any]]:
+    query = f"SELECT {source} WHERE id > ? ORDER BY id LIMIT {size}"
+    while rows := db.execute(query, (after,)).fetchall():
+        yield rows
+        after = rows[-1][0]

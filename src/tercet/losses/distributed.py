@@ -31,12 +31,12 @@ def _run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
         distributed.get_rank(),
         rows.labels.device,
     )
-    sizes = _Gather.apply(rows.labels.new_tensor([len(rows.labels)]), rank, processes).tolist()
+    sizes = Gather.apply(rows.labels.new_tensor([len(rows.labels)]), rank, processes).tolist()
     first, count = sum(sizes[:rank]), sum(sizes)
     ids = torch.arange(first, first + sizes[rank], device=device) if rows.ids is None else rows.ids
     own = rows.anchors, rows.labels, ids
     share, totals = backends.run(
-        Rows(*own, *(_Gather.apply(each, first, count) for each in own)), rule, None
+        Rows(*own, *(Gather.apply(each, first, count) for each in own)), rule, None
     )
 
     totals = torch.as_tensor(totals, device=device)
@@ -46,7 +46,7 @@ def _run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
     return share - share.detach() + (totals[rules.LOSS] * scale).to(share.dtype), totals
 
 
-class _Gather(torch.autograd.Function):
+class Gather(torch.autograd.Function):
     """All the processes' rows in order. A sum of padded copies lets their numbers differ."""
 
     @staticmethod

@@ -11,6 +11,7 @@ from tercet.counting.jit import Array
 from tercet.counting.search import Side
 from tercet.errors import ArgumentError
 from tercet.labels import Codes, as_list, encode
+from tercet.processes import ALONE, Team
 
 if TYPE_CHECKING:
     from tercet.counting import tiled_ranks
@@ -34,7 +35,12 @@ class Problem:
     """Queries and a gallery, each in order of label. Without a gallery, they are one side."""
 
     def __init__(
-        self, queries: Vectors, gallery: Vectors | None, normalize: bool, device: str | None = None
+        self,
+        queries: Vectors,
+        gallery: Vectors | None,
+        normalize: bool,
+        device: str | None = None,
+        team: Team = ALONE,
     ) -> None:
         given = {"": queries} if gallery is None else {"": queries, "gallery ": gallery}
         rows = [
@@ -63,8 +69,13 @@ class Problem:
         ]
         self.queries, self.gallery = sides[0], sides[-1]
         self.grouped, self.normalized = queries.groups is not None, normalize
+        self.team = team
         on_gpu = getattr(queries.embeddings, "is_cuda", False)
         self.device = device or (str(queries.embeddings.device) if on_gpu else None)
+
+    def histogram(self, slots: Array | None) -> Array:
+        own = self.counter.histogram(self.queries, slots, self.team.rank, self.team.size)
+        return np.sum(self.team.gather(own), axis=0)  # type: ignore[no-any-return]
 
     @cached_property
     def counter(self) -> "ranks.Counter | tiled_ranks.Counter":

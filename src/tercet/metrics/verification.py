@@ -101,7 +101,7 @@ def count_pairs(
     problem: Problem, readings: Callable[[Curve], Sequence[int]] | None = None
 ) -> Curve:
     """A curve with thresholds 0.2% apart, and with every float32 after the points to be read."""
-    counts = problem.counter.histogram(problem.queries, None)
+    counts = problem.histogram(None)
     used = np.flatnonzero(counts.any(axis=0))
     keys, counts = ((used + 1) << FINE_BITS) - 1, counts[:, used]
     coarse = _curve(keys, counts)
@@ -110,7 +110,7 @@ def count_pairs(
     split = np.unique(np.clip(readings(coarse), 0, len(used) - 1))
     slots = np.zeros(COARSE_BINS, np.int32)
     slots[used[split]] = np.arange(1, len(split) + 1)
-    fine_counts = problem.counter.histogram(problem.queries, slots)[:, 1 << FINE_BITS :]
+    fine_counts = problem.histogram(slots)[:, 1 << FINE_BITS :]
     fine_keys = ((used[split, None] << FINE_BITS) + np.arange(1 << FINE_BITS)).ravel()
     filled = fine_counts.any(axis=0)
     keys = np.concatenate([np.delete(keys, split), fine_keys[filled]])

@@ -10,6 +10,9 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
         config.architecture,
         dict(config.protocol or {}),
     )
+    framing = "A face is found and aligned, at" if crop.faces else "The whole image is stretched to"
+    if crop.strokes:
+        framing = "The image is framed by its ink, and stretched to"
     lines = [
         "---\nlibrary_name: tercet\npipeline_tag: image-feature-extraction\n---\n",
         "# An image embedding, made with tercet\n",
@@ -17,8 +20,8 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
         "length. Two images show the same identity when their squared distance is small.\n",
         "    tercet enroll gallery.db people/ --model THIS_FOLDER",
         "    tercet identify gallery.db visitor.jpg\n",
-        f"{'A face is found and aligned, at' if crop.faces else 'The whole image is stretched to'} "
-        f"{crop.width} × {crop.height} pixels, in {'grey' if crop.grey else 'RGB'}. An ONNX file "
+        f"{framing} {crop.width} × {crop.height} pixels, in {'grey' if crop.grey else 'RGB'}. An "
+        "ONNX file "
         "takes float32 values from 0 to 255, as (batch, channels, height, width).\n",
         f"Source: {config.source}.\n",
         f"Licence: {config.licence}.\n",

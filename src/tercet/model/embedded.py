@@ -1,11 +1,14 @@
 """A data set's vectors, and the .npz file that holds them."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from tercet.data.collecting import room_for
+from tercet.data.columns import AT_ONCE, Column
 from tercet.data.dataset import Dataset
 from tercet.errors import TercetError
 from tercet.labels import Codes, as_list
@@ -28,10 +31,17 @@ class Embedded:
         taken = {name: array[rows] for name, array in arrays.items() if array is not None}
         return replace(self, data=self.data.take(rows), **taken)
 
+    def strangers(self) -> Self:
+        """Without the identities that the model was trained on, since that pushed them apart."""
+        labels = self.data.codes()
+        return self.take(np.flatnonzero(~np.isin(labels, labels[self.trained_on])))
+
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         require_free(path, overwrite)
         arrays: dict[str, Any] = {
-            name: getattr(self.data, name) for name in ("paths", "labels", "groups")
+            name: _as_array(column)
+            for name in ("paths", "labels", "groups")
+            if (column := getattr(self.data, name)) is not None
         }
         arrays |= {name: value for name, value in vars(self).items() if name != "data"}
         with replacing(path) as draft, draft.open("wb") as file:
@@ -73,3 +83,13 @@ class Embedded:
         )
         fingerprint = str(arrays["fingerprint"]) if "fingerprint" in arrays else None
         return cls(data, embeddings, arrays.get("digests"), arrays.get("trained_on"), fingerprint)
+
+
+def _as_array(column: Sequence[str]) -> Any:
+    if not isinstance(column, Column):
+        return column
+    text = Column(column.values, column.rows)
+    array = room_for((len(text),), f"U{max(map(len, text)) or 1}")
+    for first in range(0, len(text), AT_ONCE):
+        array[first : first + AT_ONCE] = text[first : first + AT_ONCE]
+    return array

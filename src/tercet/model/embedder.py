@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import Literal, Self, get_args
 
 import numpy as np
 from PIL import Image
 
 from tercet.data.batches import BATCH, in_batches
-from tercet.data.dataset import Skipped
+from tercet.data.collecting import Found, collect
 from tercet.data.images import ImageLike
 from tercet.data.reading import Data, Reading, read_data
-from tercet.errors import ImageError, TercetError, require_choice, require_rate
+from tercet.errors import BrokenModelError, ImageError, require_choice, require_rate
 from tercet.faces.face import Box, Choice
 from tercet.model.card import model_card
 from tercet.model.embedded import Embedded
@@ -29,7 +30,9 @@ from tercet.model.runners import Function, FunctionRunner, Runner
 from tercet.model.sources import FUNCTION, open_model
 from tercet.model.thresholds import FAR, Calibration, verification_threshold
 from tercet.outputs import PathLike, replacing
-from tercet.progress import track
+
+# From so many images on, a faster engine repays the seconds that loading PyTorch takes.
+BULK = 2048
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Verdict:
     threshold: float | None
     threshold_source: str | None
     estimated: bool
-    other_faces: tuple[int, int]
+    other_faces: tuple[int, ...]
     advice: str | None
 
 
@@ -119,23 +122,27 @@ class Embedder:
         rows = [sample.vector for sample in self.samples_or_raise(as_sources(images), face)]
         return np.array(rows, np.float32).reshape(-1, self.dimension)
 
-    def embed_data(self, data: Data, reading: Reading | None = None) -> Embedded:
-        """Embed a folder or a table. Images that cannot be used are left out, and listed."""
-        listed = read_data(data, reading, flat="unlabelled")
-        rows = np.empty((len(listed), self.dimension), np.float32)
-        digests, unusable = np.empty(len(listed), np.int64), dict[int, Skipped]()
-        for i, found in enumerate(
-            track(self.samples(listed.paths, listed.face), len(listed), "Embedding")
-        ):
-            if isinstance(found, ImageError):
-                unusable[i] = Skipped(found.path, found.reason)
-            else:
-                rows[i - len(unusable)], digests[i - len(unusable)] = (
-                    found[0].vector,
-                    found[0].digest,
-                )
-        kept = listed.without(unusable)
-        rows, digests = rows[: len(kept)], digests[: len(kept)]
+    def embed_data(
+        self, data: Data, reading: Reading | None = None, *, device: str | None = None,
+        exact: bool = False,
+    ) -> Embedded:  # fmt: skip
+        """Embed a folder, a table or a pack. Images that cannot be used are left out, and listed.
+
+        Many images go through a timm backbone in PyTorch, on a GPU or in bfloat16 where that is
+        faster. `device` asks for the same with any network, and `exact` rules it out.
+        """
+        listed, model = read_data(data, reading, flat="unlabelled"), self
+        bulk = len(listed) >= BULK and self.config.architecture.backbone.startswith("timm:")
+        if device or (bulk and not exact and find_spec("torch")):
+            from tercet.model.restoring import fastest_runner
+
+            model = replace(self, runner=fastest_runner(self.config, self.runner, device, exact))
+
+        def find(paths: Sequence[str]) -> Iterator[Found]:
+            for found in model.samples(paths, listed.face):
+                yield found if isinstance(found, ImageError) else (found[0].vector, found[0].digest)
+
+        kept, rows, digests = collect(listed, find, (self.dimension,), np.float32, "Embedding")
         return Embedded(
             kept, rows, digests, np.isin(digests, self.seen.training), self.config.fingerprint
         )
@@ -190,11 +197,16 @@ class Embedder:
             yield found[0]
 
     def embed_crops(self, crops: Pixels) -> Floats:
-        rows = np.concatenate(
+        return self.unit_rows(self.runner_rows(crops))
+
+    def runner_rows(self, crops: Pixels) -> Floats:
+        return np.concatenate(
             [self.runner(crops[i : i + BATCH]) for i in range(0, len(crops), BATCH)]
         )
+
+    def unit_rows(self, rows: Floats) -> Floats:
         if not np.isfinite(rows).all():
-            raise TercetError(
+            raise BrokenModelError(
                 f"The model {self.location} gives NaN or infinity, so its weights are broken."
             )
         rows[~rows.any(axis=1)] = 1  # a zero row has no direction, so it is given one

@@ -23,10 +23,15 @@ FILES = (CONFIG, CALIBRATION, SEEN, CARD, ONNX, WEIGHTS, DETECTOR)
 
 @dataclass(frozen=True)
 class Architecture:
-    """`backbone` is "pixels", "glyphs", "timm:NAME", "onnx:FILE" or "function:NAME"."""
+    """`backbone` is "pixels", "glyphs", "timm:NAME", "onnx:FILE", "module:NAME" or "function:NAME".
+
+    The `dimension` numbers are those of so many mirrored `views`, joined.
+    """
 
     backbone: str
     dimension: int
+    views: int = 1
+    last_stage: bool = True
 
 
 @dataclass(frozen=True)

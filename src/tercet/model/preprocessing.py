@@ -15,6 +15,7 @@ from tercet.data.images import ImageLike, describe, read_image
 from tercet.errors import FaceError, NoFaceError, extra
 from tercet.faces.face import Box, Choice, Face, choose
 from tercet.faces.yunet import any_size_graph
+from tercet.model.strokes import framed
 
 if TYPE_CHECKING:
     from tercet.faces.detection import Detector
@@ -51,6 +52,7 @@ class Preprocessing:
     """Stretch the whole image to this size, so that nothing at its edges is lost.
 
     With `faces`, take an aligned face instead, with `margin` of its usual width added on each side.
+    With `strokes`, take the part of a grey image that surrounds its ink.
     """
 
     height: int
@@ -59,6 +61,7 @@ class Preprocessing:
     faces: bool = False
     margin: float = 0.0
     detector: Path | None = field(default=None, repr=False, compare=False)
+    strokes: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -117,9 +120,14 @@ class Preprocessing:
 
     def _fit(self, image: Image.Image) -> Pixels:
         if self.grey:
-            image = image.convert("L")
+            image = framed(image.convert("L")) if self.strokes else image.convert("L")
         crop = image.resize((self.width, self.height), Image.Resampling.BILINEAR)
         return np.asarray(crop if self.grey else crop.convert("RGB")).reshape(self.shape)
+
+
+def picture_digest(source: ImageLike) -> int:
+    """Equal for copies of one picture, whatever the model."""
+    return Preprocessing(32, 32).crops(source, "all")[0].digest
 
 
 @cache

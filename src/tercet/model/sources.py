@@ -42,7 +42,8 @@ def open_model(
     if model == "faces":
         return name, *_sface(), None, Seen()
     if name.startswith("timm:"):
-        from tercet.model.networks import TorchRunner, timm_network
+        from tercet.model.backbones import timm_network
+        from tercet.model.networks import TorchRunner
 
         network = timm_network(name)
         return name, network.describe(), TorchRunner(network), None, Seen()

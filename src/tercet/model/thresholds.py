@@ -101,7 +101,18 @@ class Crowd:
         """From one row for each identity."""
         if len(rows) < FEWEST_ENROLLED:
             return None
-        nearest = _nearest_others(vectors if len(rows) == len(vectors) else vectors[rows])
+        return cls._fit(_nearest_others(vectors if len(rows) == len(vectors) else vectors[rows]))
+
+    @classmethod
+    def of_two_nearest(cls, distances: NDArray[Any]) -> Self | None:
+        """From some identities' distances to the nearest other and, if that is a copy, the next."""
+        if len(distances) < FEWEST_ENROLLED:
+            return None
+        first, second = distances.reshape(-1, 2).T
+        return cls._fit(np.sort(np.where(first < _copy_floor(first), second, first)))
+
+    @classmethod
+    def _fit(cls, nearest: NDArray[Any]) -> Self:
         count = len(nearest)
         rates = -np.log1p(-np.arange(1, count + 1) / (count + 1))
         # The very nearest are few, and may be one person under two names, so they are not fitted.
@@ -172,6 +183,10 @@ def _slope(rates: NDArray[Any], distances: NDArray[Any]) -> float:
     return max(float(np.polyfit(np.log(rates), np.log(distances.clip(RESOLUTION / 2)), 1)[0]), 0.02)
 
 
+def _copy_floor(nearest: NDArray[Any]) -> float:
+    return COPY * float(np.quantile(nearest, 0.75))
+
+
 def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
     """For a sample of the rows, the distance to the nearest other that is no copy, in order."""
     count = len(vectors)
@@ -193,7 +208,7 @@ def _nearest_others(vectors: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(least + lengths[rows]).clip(0)
 
     nearest = beyond(0, own)
-    floor = COPY * float(np.quantile(nearest, 0.75))
+    floor = _copy_floor(nearest)
     if (copies := nearest < floor).any():
         nearest[copies] = beyond(floor, own[copies])
     return np.sort(nearest)

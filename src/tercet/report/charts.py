@@ -1,16 +1,18 @@
 """The report's charts, as SVG. None holds a user's text."""
 
 import io
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from tercet.evaluation.measure import Evaluation
 from tercet.metrics.verification import FEWEST_ERRORS
 
-SAME, OTHER = "#1b7f79", "#c8553d"
+SAME, BETWEEN, OTHER = "#1b7f79", "#d9a404", "#c8553d"
+CHARTED_STEPS = 200
 MAPPED_IDENTITIES, MAPPED_IMAGES = 10, 50
 
 
@@ -87,6 +89,36 @@ def embedding_map(result: Evaluation) -> bytes:
         )
     axes.set(xticks=[], yticks=[])
     return _svg(axes)
+
+
+def health(steps: Sequence[Mapping[str, Any]]) -> dict[str, bytes]:
+    """The course of a training run, with each point a mean over some steps."""
+    groups = np.array_split(np.arange(len(steps)), min(len(steps), CHARTED_STEPS))
+
+    def course(name: str) -> list[float]:
+        values = np.array([step[name] for step in steps], float)
+        return [values[group].mean() for group in groups]
+
+    def chart(up: str, *lines: tuple[str, str, str], shares: bool = False) -> bytes:
+        axes = _axes("samples", up)
+        for name, label, colour in lines:
+            axes.plot(course("samples"), course(name), label=label, color=colour, marker=".", ms=2)
+        axes.set_ylim(bottom=0)
+        axes.xaxis.set_major_formatter(EngFormatter())
+        if not shares:
+            axes.yaxis.set_major_formatter("{x:g}")
+        if len(lines) > 1:
+            axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+        return _svg(axes)
+
+    kinds = ("easy", "easy", SAME), ("semihard", "semi-hard", BETWEEN), ("hard", "hard", OTHER)
+    pairs = ("positive_distance", "one identity", SAME), ("negative_distance", "two", OTHER)
+    return {
+        "Triplets": chart("share of a batch's triplets", *kinds, shares=True),
+        "Distances": chart("mean squared distance", *pairs),
+        "Effective rank": chart("directions in use", ("effective_rank", "", SAME)),
+        "Loss": chart("loss", ("loss", "", OTHER)),
+    }
 
 
 def _axes(across: str, up: str) -> Any:

@@ -1,23 +1,17 @@
-"""The report: one HTML page that needs nothing else, runs no script and loads nothing."""
+"""The report on a model, or on two."""
 
-import base64
-import io
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
 import numpy as np
 
-from tercet.data.images import read_image
-from tercet.errors import ImageError
 from tercet.evaluation.measure import Comparison, Evaluation
 from tercet.metrics.retrieval import Retrieval
 from tercet.model.embedded import Embedded
-from tercet.outputs import PathLike, replacing, require_free
+from tercet.outputs import PathLike, require_free
 from tercet.report import charts
+from tercet.report.html import Picture, data_url, picture, write_page
 from tercet.report.tables import (
     Table,
     comparison_table,
@@ -27,14 +21,7 @@ from tercet.report.tables import (
 )
 from tercet.report.verdicts import comparison_verdict, evaluation_verdict
 
-WORST_QUERIES, CONFUSIONS, THUMBNAIL = 12, 10, 128
-
-
-@dataclass(frozen=True)
-class _Picture:
-    label: str
-    file: str
-    source: str | None
+WORST_QUERIES, CONFUSIONS = 12, 10
 
 
 def write_report(
@@ -44,10 +31,12 @@ def write_report(
     *,
     verdict: str | None = None,
     rows: Mapping[str, Retrieval] | None = None,
+    steps: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     """Write the page. It shows some of the images, so only its owner may read it.
 
-    A caller may give its own `verdict`, and `rows` of baselines for the first table.
+    A caller may give its own `verdict`, `rows` of baselines for the first table, and the `steps`
+    of a training log.
     """
     require_free(path, overwrite)
     if isinstance(result, Comparison):
@@ -58,20 +47,16 @@ def write_report(
         )
     else:
         found, headline, models = evaluation_verdict(result), retrieval_table(result), [result]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("tercet.report"), autoescape=True,
-        undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
-    page = environment.get_template("report.html").render(
+    write_page(
+        "report.html",
+        path,
+        health=_images(charts.health(steps)) if steps else {},
         verdict=verdict or found,
         warning=any(each.seen_in_training for each in models),
         data=models[0].data,
         headline=side_by_side(rows) if rows else headline,
         sections=[_section(each) for each in models],
     )
-    with replacing(path) as draft:
-        draft.touch(0o600)
-        draft.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _section(result: Evaluation) -> dict[str, Any]:
@@ -83,7 +68,7 @@ def _section(result: Evaluation) -> dict[str, Any]:
     }
     return {
         "model": result.model,
-        "charts": {title: _data_url("svg+xml", svg) for title, svg in drawn.items()},
+        "charts": _images(drawn),
         "tables": detail_tables(result),
         "worst": _worst_queries(result),
         "confusions": _confusions(result),
@@ -139,7 +124,7 @@ def _protocol(result: Evaluation) -> Table:
     facts |= {
         f"training: {name}": value
         for name, value in (result.protocol or {}).items()
-        if name != "results" and value is not None
+        if name not in ("results", "reading") and value is not None
     }
 
     def text(value: Any) -> str:
@@ -155,18 +140,9 @@ def _protocol(result: Evaluation) -> Table:
     )
 
 
-def _picture(found: Embedded, row: int) -> _Picture:
-    path, source = found.data.paths[row], None
-    try:
-        image, file = read_image(path, THUMBNAIL), io.BytesIO()
-    except ImageError:  # the vectors came from a file, and their images are elsewhere
-        pass
-    else:
-        image.thumbnail((THUMBNAIL, THUMBNAIL))
-        image.save(file, "JPEG", quality=85)
-        source = _data_url("jpeg", file.getvalue())
-    return _Picture(str(found.data.labels[row]), Path(path).name, source)
+def _picture(found: Embedded, row: int) -> Picture:
+    return picture(found.data.paths[row], str(found.data.labels[row]))
 
 
-def _data_url(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+def _images(drawn: dict[str, bytes]) -> dict[str, str]:
+    return {title: data_url("svg+xml", svg) for title, svg in drawn.items()}

@@ -8,7 +8,10 @@ _ENDINGS = {
     "collapsed": "Training collapsed: every image got nearly the same vector, and the loss sat at "
     "the margin. Try --mining semihard or a lower --learning-rate, and look for wrong labels.",
     "diverged": "Training diverged: the loss became NaN. Try a lower --learning-rate.",
-    "interrupted": "Training was interrupted.",
+    "exhausted": "Training stopped early, with no active triplets left: the training identities "
+    "are too easy for it now. For more to learn from, try a larger --margin, a stronger --augment, "
+    "--mining all, or more identities.",
+    "interrupted": "Training was interrupted. To go on, run it again with --resume.",
 }
 
 

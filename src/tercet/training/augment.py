@@ -1,10 +1,15 @@
 """Random changes that keep an identity, applied to a whole batch at once."""
 
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tercet.training.config import Augmentation, TrainConfig
+from tercet.labels import Codes
+from tercet.training.presets import Augmentation
 
 # The square's symmetries. The first four also keep an oblong's shape.
 _SYMMETRIES = torch.tensor(
@@ -12,48 +17,75 @@ _SYMMETRIES = torch.tensor(
     + [[[0, x], [y, 0]] for x in (1.0, -1) for y in (1, -1)]
 )
 _MIRROR = 2
+# An image is bent by moving the points of a grid with so many on each side.
+KNOTS = 4
 
 
-def augment(images: Tensor, labels: Tensor, limits: Augmentation, config: TrainConfig) -> Tensor:
-    """Warp, relight and erase (N, channels, height, width) values of 0 to 255.
+@dataclass(frozen=True)
+class Changes:
+    """Each image's changes. They are drawn first, so that any part of a batch can be made again."""
 
-    With `config.turns`, all the images of a label get one random symmetry. A turned symbol then
-    serves as a new identity, and never meets its original, which it might equal.
-    """
-    count, _, height, width = images.shape
-    angle, zoom, stretch, shear, right, down, gain, contrast = torch.rand(8, count) * 2 - 1
-    cos, sin = (angle * limits.angle).cos(), (angle * limits.angle).sin()
-    across = (zoom * limits.zoom + stretch * limits.stretch).exp()
-    along = (zoom * limits.zoom - stretch * limits.stretch).exp()
-    slant = (shear * limits.shear - sin) * height / width
-    warp = torch.stack([across * cos, slant, sin * width / height, along * cos], 1).view(-1, 2, 2)
-    if config.turns:
-        symmetries = torch.randint(8 if height == width else 4, (count,))
-        warp = warp @ _SYMMETRIES[symmetries[labels.unique(return_inverse=True)[1]]]
-    elif config.mirror:
-        warp = warp @ _SYMMETRIES[_MIRROR * torch.randint(2, (count,))]
-    shift = torch.stack([right, down], 1)[:, :, None] * limits.shift
-    grid = functional.affine_grid(
-        torch.cat([warp, shift], 2).to(images.device), list(images.shape), False
-    )
-    images = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    limits: Augmentation
+    draws: Tensor
+    symmetries: Tensor
 
-    mean = images.mean((1, 2, 3), keepdim=True)
-    if limits.light:
-        gain, contrast = (
-            (torch.stack([gain, contrast]) * limits.light)
-            .exp()
-            .view(2, -1, 1, 1, 1)
-            .to(images.device)
+    @classmethod
+    def draw(
+        cls, count: int, limits: Augmentation, mirror: bool, random: np.random.Generator,
+        symmetries: Codes | None = None,
+    ) -> Self:  # fmt: skip
+        draws = torch.from_numpy(random.random((count, 13 + 2 * KNOTS**2), np.float32) * 2 - 1)
+        if mirror or symmetries is None:
+            symmetries = _MIRROR * mirror * random.integers(2, size=count)
+        return cls(limits, draws, torch.as_tensor(symmetries))
+
+    def take(self, rows: Any) -> Self:
+        return replace(self, draws=self.draws[rows], symmetries=self.symmetries[rows])
+
+    def apply(self, images: Tensor) -> Tensor:
+        """Warp, relight and erase (N, channels, height, width) values of 0 to 255."""
+        limits, draws = self.limits, self.draws.to(images.device)
+        warp, light, hole, knots = draws.split([6, 2, 5, 2 * KNOTS**2], dim=1)
+        images = functional.grid_sample(
+            images, self._grid(images, warp, knots), padding_mode="border", align_corners=False
         )
-        images = torch.addcmul(mean * gain * (1 - contrast), images, gain * contrast).clamp_(0, 255)
-    if limits.erase:
-        reach = torch.empty(2, count, 1).uniform_(0.08, 0.28) * (
-            torch.rand(count, 1) < limits.erase
+        mean = images.mean((1, 2, 3), keepdim=True)
+        if limits.light:
+            gain, contrast = (light.T * limits.light).exp()[..., None, None, None]
+            images = torch.addcmul(mean * gain * (1 - contrast), images, gain * contrast)
+            images = images.clamp_(0, 255)
+        if limits.erase:
+            reach = (0.36 + 0.2 * hole[:, :2]) * (hole[:, 4:] < 2 * limits.erase - 1)
+            rows, columns = (
+                (_across(side, images) - hole[:, 2 + i, None]).abs() < reach[:, i, None]
+                for i, side in enumerate(images.shape[2:])
+            )
+            images = torch.where(rows[:, None, :, None] & columns[:, None, None, :], mean, images)
+        return images
+
+    def _grid(self, images: Tensor, draws: Tensor, knots: Tensor) -> Tensor:
+        """Where each pixel comes from. It is exact at the knots, and linear between them."""
+        limits, (height, width) = self.limits, images.shape[2:]
+        angle, zoom, stretch, shear = draws[:, :4].T
+        cos, sin = (angle * limits.angle).cos(), (angle * limits.angle).sin()
+        across = (zoom * limits.zoom + stretch * limits.stretch).exp()
+        along = (zoom * limits.zoom - stretch * limits.stretch).exp()
+        slant = (shear * limits.shear - sin) * height / width
+        warp = torch.stack([across * cos, slant, sin * width / height, along * cos], 1)
+        warp = warp.view(-1, 2, 2) @ _SYMMETRIES[self.symmetries].to(images.device)
+
+        places = torch.linspace(-1, 1, KNOTS, device=images.device)
+        lattice = torch.stack(torch.meshgrid(places, places, indexing="xy")).flatten(1)
+        moved = warp @ lattice + draws[:, 4:, None] * limits.shift
+        moved = moved + knots.view_as(moved) * limits.bend
+        down, right = (
+            (1 - (_across(side, images)[:, None] - places).abs() * (KNOTS - 1) / 2).relu()
+            for side in (height, width)
         )
-        rows, columns = (
-            ((torch.linspace(0, 1, side) - torch.rand(count, 1)).abs() < own).to(images.device)
-            for side, own in zip((height, width), reach, strict=True)
-        )
-        images = torch.where(rows[:, None, :, None] & columns[:, None, None, :], mean, images)
-    return images
+        grid: Tensor = down @ moved.unflatten(2, (KNOTS, KNOTS)) @ right.T
+        return grid.permute(0, 2, 3, 1).contiguous()
+
+
+def _across(side: int, like: Tensor) -> Tensor:
+    """The centres of so many pixels, between −1 and 1."""
+    return (torch.arange(side, device=like.device) + 0.5) * (2 / side) - 1

@@ -1,84 +1,109 @@
-"""The training images, decoded and resized once."""
+"""The training images, decoded and resized once or, from a very large pack, as they are needed."""
 
-import shutil
 import statistics
-import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tercet.data.batches import in_batches
-from tercet.data.dataset import Dataset, Skipped
+from tercet.data.collecting import Found, collect
+from tercet.data.dataset import Dataset
 from tercet.data.images import read_image
-from tercet.errors import ImageError, TercetError
+from tercet.data.packs import PackedImages
+from tercet.errors import ImageError
 from tercet.labels import Codes
 from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder
 from tercet.model.preprocessing import Pixels, Preprocessing
-from tercet.progress import track
+from tercet.processes import current_team
 
-# Larger sets of crops are kept in a temporary file, which the system pages in as it can.
-MEMORY_BYTES = 2 << 30
+# A pack whose crops would take more than this is streamed.
+STREAM_BYTES = 16 << 30
 EMBED_AT_ONCE = 1024
+# A pretrained backbone shrinks its input 32 times, so small images are enlarged to this side.
+LEAST_SIZE = 64
 
 
 @dataclass(frozen=True)
 class Crops:
-    """`places` gives each image's row in `pixels`, so that taking a part copies no pixels."""
+    """`places` gives each image's row in `pixels`, so that taking a part copies no pixels.
+
+    A stream has neither, and its digests only tell copies apart.
+    """
 
     data: Dataset
+    preprocessing: Preprocessing
     digests: Codes
-    places: Codes
-    pixels: Pixels
+    places: Codes | None = None
+    pixels: Pixels | None = None
+
+    def __len__(self) -> int:
+        return len(self.data)
 
     def take(self, rows: Codes) -> "Crops":
-        return Crops(self.data.take(rows), self.digests[rows], self.places[rows], self.pixels)
+        places = None if self.places is None else self.places[rows]
+        return replace(self, data=self.data.take(rows), digests=self.digests[rows], places=places)
+
+    def read(self, rows: Codes) -> Pixels:
+        if self.pixels is not None and self.places is not None:
+            return self.pixels[self.places[rows]]
+        found = list(_decode(self.data.take(rows).paths, self.data, self.preprocessing))
+        for each in found:
+            if isinstance(each, ImageError):
+                raise each
+        return np.stack([each[0] for each in found if isinstance(each, tuple)])
+
+    def held(self) -> "Crops":
+        return _load(self.data, self.preprocessing) if self.pixels is None else self
 
     def embed(self, model: Embedder) -> Embedded:
-        blocks = np.split(self.places, range(EMBED_AT_ONCE, len(self.places), EMBED_AT_ONCE))
-        vectors = np.concatenate([model.embed_crops(self.pixels[block]) for block in blocks])
+        team = current_team()
+        rows = np.arange(len(self))[team.share(len(self))]
+        blocks = (rows[i : i + EMBED_AT_ONCE] for i in range(0, len(rows), EMBED_AT_ONCE))
+        shares = team.gather([model.runner_rows(self.read(block)) for block in blocks])
+        vectors = model.unit_rows(np.concatenate([block for own in shares for block in own]))
         return Embedded(
             self.data, vectors, self.digests, np.isin(self.digests, model.seen.training)
         )
 
 
-def input_shape(data: Dataset, size: int, grey: bool) -> Preprocessing:
-    """About size² pixels, in the usual shape of the images, with sides that are multiples of 8."""
+def usual_shape(data: Dataset, size: int) -> tuple[float, float]:
+    """The images' usual ratio of height to width, and the side of a square with their area."""
     shapes = []
-    for path in data.paths[:: max(len(data) // 15, 1)]:
+    for row in range(0, len(data), max(len(data) // 15, 1)):
         with suppress(ImageError):
-            width, height = read_image(path, size).info["full_size"]
-            shapes.append(min(max(height / width, 1 / 4), 4))
-    tall = statistics.median(shapes or [1]) ** 0.5
-    height, width = (max(round(size * ratio / 8), 1) * 8 for ratio in (tall, 1 / tall))
-    return Preprocessing(height, width, grey)
+            width, height = read_image(data.paths[row], size).info["full_size"]
+            shapes.append((min(max(height / width, 1 / 4), 4), (height * width) ** 0.5))
+    tall, side = map(statistics.median, zip(*shapes or [(1, size)], strict=True))
+    return tall, side
+
+
+def input_shape(tall: float, size: int) -> tuple[int, int]:
+    """About size² pixels, with sides that are multiples of 8."""
+    height, width = (max(round(size * ratio / 8), 1) * 8 for ratio in (tall**0.5, tall**-0.5))
+    return height, width
 
 
 def load_crops(data: Dataset, preprocessing: Preprocessing) -> Crops:
-    pixels = _room_for((len(data), *preprocessing.shape))
-    digests, unreadable = np.zeros(len(data), np.int64), dict[int, Skipped]()
+    large = len(data) * int(np.prod(preprocessing.shape)) > STREAM_BYTES
+    if large and isinstance(data.paths, PackedImages) and not preprocessing.faces:
+        return Crops(data, preprocessing, data.paths.digests)
+    return _load(data, preprocessing)
+
+
+def _load(data: Dataset, preprocessing: Preprocessing) -> Crops:
     if preprocessing.faces:
         preprocessing.load_detector()
-    batches = in_batches(lambda path: preprocessing.crops(path, data.face)[0], data.paths)
-    crops = (crop for batch in batches for crop in batch)
-    for i, crop in enumerate(track(crops, len(data), "Reading")):
-        if isinstance(crop, ImageError):
-            unreadable[i] = Skipped(crop.path, crop.reason)
-        else:
-            pixels[i], digests[i] = crop.pixels, crop.digest
-    places = np.delete(np.arange(len(data)), list(unreadable))
-    return Crops(data.without(unreadable), digests[places], places, pixels)
+    kept, pixels, digests = collect(
+        data, lambda paths: _decode(paths, data, preprocessing), preprocessing.shape, np.uint8,
+        "Reading",
+    )  # fmt: skip
+    return Crops(kept, preprocessing, digests, np.arange(len(kept)), pixels)
 
 
-def _room_for(shape: tuple[int, ...]) -> Pixels:
-    size = int(np.prod(shape))
-    if size <= MEMORY_BYTES:
-        return np.empty(shape, np.uint8)
-    if shutil.disk_usage(tempfile.gettempdir()).free < size:  # a full disk would end in SIGBUS
-        raise TercetError(
-            f"The resized images need {size / 1e9:.1f} GB in {tempfile.gettempdir()}. "
-            "Point TMPDIR at a larger disk, or pass a smaller --size."
-        )
-    with tempfile.TemporaryFile() as file:
-        return np.memmap(file, np.uint8, "w+", shape=shape)
+def _decode(paths: Sequence[str], data: Dataset, preprocessing: Preprocessing) -> Iterator[Found]:
+    for batch in in_batches(lambda path: preprocessing.crops(path, data.face)[0], paths):
+        for crop in batch:
+            yield crop if isinstance(crop, ImageError) else (crop.pixels, crop.digest)

@@ -1,5 +1,7 @@
 """AdamW, with Muon for convolutions that are trained from scratch."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -8,10 +10,8 @@ MUON_RATE = 7
 
 
 class Optimizer:
-    """Muon works in bfloat16, so it only pays where the hardware has that."""
-
     def __init__(self, network: nn.Module, weight_decay: float, muon: bool) -> None:
-        parameters = list(network.parameters())
+        parameters = [each for each in network.parameters() if each.requires_grad]
         self._filters = [
             each for each in parameters if muon and each.ndim == 4 and each.shape[1] > 1
         ]
@@ -32,6 +32,13 @@ class Optimizer:
         for part, factor in self._parts.items():
             part.param_groups[0]["lr"] = rate * factor
             part.step()
+
+    def state(self) -> list[dict[str, Any]]:
+        return [part.state_dict() for part in self._parts]
+
+    def restore(self, state: list[dict[str, Any]]) -> None:
+        for part, own in zip(self._parts, state, strict=True):
+            part.load_state_dict(own)
 
 
 def _as_matrix(filters: Tensor) -> Tensor:

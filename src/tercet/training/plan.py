@@ -1,34 +1,24 @@
 """What a run will do, worked out from the data and said before it begins."""
 
-from dataclasses import dataclass, replace
+import copy
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 
-from tercet.data.splits import (
-    PART_NAMES,
-    TEST,
-    TRAIN,
-    VALIDATION,
-    Split,
-    drop_copies,
-    find_copies,
-    split_data,
-)
-from tercet.labels import some_of_each
-from tercet.model.embedded import Embedded
-from tercet.model.embedder import Embedder
+from tercet.data.splits import PART_NAMES
+from tercet.model.networks import Network
+from tercet.outputs import plain
+from tercet.processes import current_team
 from tercet.progress import say
-from tercet.training.config import PRESETS, TrainConfig
-from tercet.training.crops import Crops
-
-LEAST_MINUTES, MOST_MINUTES = 0.5, 30
-# A head on cached vectors gets so many passes, within these bounds on its samples.
-HEAD_PASSES, LEAST_SAMPLES, MOST_SAMPLES = 40, 5_000, 1_000_000
-# With fewer identities, a pretrained backbone learns more slowly, or it would only learn them.
-MANY_IDENTITIES = 300
-# A check during the run embeds so many images at most: a few each of as many identities as fit.
-MOST_CHECKED, CHECKED_EACH = 3000, 10
+from tercet.training.adapting import adapt, freeze_idle_parts
+from tercet.training.config import TrainConfig
+from tercet.training.parts import Parts
+from tercet.training.presets import Facts, settle_images, settle_learning
+from tercet.training.starts import Start
 
 _SPLITS = {
     "identity": "Split by identity",
@@ -39,113 +29,81 @@ _SPLITS = {
 
 @dataclass(frozen=True)
 class Plan:
-    """By now every setting of `config` that matters has a value."""
+    """Every setting of `config` that matters has a value, and `network` is ready to learn."""
 
+    start: Start
+    parts: Parts
     config: TrainConfig
-    split: Split
-    training: Crops
-    validation: Crops
-    test: Crops
-    held_out: Crops
-    duplicates: list[list[str]]
+    network: Network
 
     @classmethod
-    def of(cls, crops: Crops, config: TrainConfig) -> Self:
-        copies = find_copies(crops.digests)
-        duplicates = [[crops.data.paths[row] for row in rows] for rows in copies]
-        crops = crops.take(drop_copies(crops.data, copies))
-        split = split_data(crops.data, config.split_by, config.held_out, config.seed)
-        training, validation, test = (
-            crops.take(split.rows(part)) for part in (TRAIN, VALIDATION, TEST)
+    def of(cls, start: Start, device: torch.device) -> Self:
+        parts, first = Parts.of(start.inputs, start.config, start.seen.training), start.network
+        facts = Facts(
+            network=first.name.partition(":")[0],
+            continued=start.continued,
+            pixels=first.crop.height * first.crop.width,
+            closed_set=parts.split.closed_set,
+            device=device,
+            **parts.sizes["train"],
         )
-        held_out = crops.take(np.flatnonzero(split.parts != TRAIN))
-        return cls(
-            _settle(config, training, split),
-            split,
-            training,
-            validation,
-            test,
-            held_out,
-            duplicates,
-        )
+        config = settle_images(start.config, facts)
+        first.on(device)
+        if facts.network in ("timm", "head") and not hasattr(first.body, "projection"):
+            network, config = adapt(first, parts, config, facts.plenty)
+        else:
+            network = copy.deepcopy(first)
+        network.views, config = 1, settle_learning(config, facts)
+        freeze_idle_parts(network, config)
+        return cls(start, parts, config, network)
 
-    def embed(self, part: Crops, model: Embedder) -> tuple[Embedded, Embedded | None]:
-        """A part as queries, and their gallery, which in a closed set is the training images."""
-        return part.embed(model), self.training.embed(model) if self.split.closed_set else None
+    def settings(self) -> dict[str, Any]:
+        """As a model records them. One that is shared should name no path."""
+        backbone = self.config.backbone
+        if backbone and Path(backbone).exists():
+            backbone = Path(backbone).resolve().name
+        return {**plain(self.config), "backbone": backbone}
 
-    def for_checks(self) -> Self:
-        """With few enough images to embed them several times in a run."""
+    def identity(self) -> dict[str, Any]:
+        """What must be the same for a checkpoint to belong to this run."""
+        data = hashlib.sha256()
+        for part in (self.parts.training, self.parts.held_out):
+            for column in (part.digests, part.data.codes()):
+                data.update(np.ascontiguousarray(column).data)
+        settings = self.settings()
+        for name in ("device", "bfloat16", "chunk"):  # it may go on on other hardware
+            del settings[name]
+        return {**settings, "data": data.hexdigest()}
 
-        def some(part: Crops) -> Crops:
-            labels = part.data.codes()
-            each = max(CHECKED_EACH, MOST_CHECKED // (labels.max() + 1))
-            rows = some_of_each(labels, each)
-            # A closed set's gallery needs every identity, or its queries would have no match.
-            return part.take(rows if part is self.training else rows[:MOST_CHECKED])
-
-        return replace(self, training=some(self.training), validation=some(self.validation))
-
-    def describe_split(self) -> dict[str, Any]:
-        parts = zip(
-            PART_NAMES, (self.training.data, self.validation.data, self.test.data), strict=True
-        )
-        sizes = {
-            name: {"identities": len(set(data.labels)), "images": len(data)} for name, data in parts
-        }
-        return {"by": self.split.by, "closed_set": self.split.closed_set, **sizes}
-
-    def announce(self, network: str) -> None:
-        config, sizes = self.config, self.describe_split()
-        if self.duplicates:
+    def announce(self) -> None:
+        config, parts, team = self.config, self.parts, current_team()
+        if parts.duplicates:
             say(
-                f"Pictures with copies: {len(self.duplicates):,}, such as "
-                f"{' and '.join(self.duplicates[0][:2])}. "
+                f"Pictures with copies: {len(parts.duplicates):,}, such as "
+                f"{' and '.join(parts.duplicates[0][:2])}. "
                 "Each is used once, or not at all if its copies have different labels."
             )
-        closed = (
-            ", with the same identities in each part (closed-set)" if self.split.closed_set else ""
-        )
-        say(f"{_SPLITS[self.split.by]}{closed}:")
+        closed = ", with the same identities in each part (closed-set)" * parts.split.closed_set
+        say(f"{_SPLITS[parts.split.by]}{closed}:")
         for name in PART_NAMES:
-            identities, images = sizes[name].values()
-            share = images / len(self.split.parts)
+            identities, images = parts.sizes[name].values()
+            share = images / len(parts.split.parts)
             say(f"  {name:<10} {share:4.0%}  {images:,} images of {identities:,} identities")
+
         budget = f"{config.samples:,} samples" if config.samples else f"{config.minutes:g} minutes"
+        cut = ", less its last stage," if config.last_stage is False else ""
+        place = f"{self.network.mean.device}" + f" in {team.size} processes" * (team.size > 1)
+        each = " with each margin" * (len(config.margins) > 1)
+        say(f"Training {self.start.title}{cut} on {place} for {budget}{each}:")
+        alike = f", in groups of {config.look_alikes} look-alikes" * (config.look_alikes != 1)
+        say(f"  batches    {config.identities} identities × {config.images} images{alike}")
+        margins = ", ".join(f"{margin:g}" for margin in config.margins)
+        centres = ", and a softmax over the identities' centres" * bool(config.centres)
+        say(f"  loss       {config.loss}, {config.mining} mining, margin {margins}{centres}")
         symmetry = "no turns or mirror images"
         if config.turns:
             symmetry = "turns and mirror images as new identities"
         elif config.mirror:
             symmetry = "mirror images as the same identity"
-        say(f"Training {network} for {budget}, in batches of {config.identities}×{config.images},")
-        say(f"with {config.mining} mining, margin {config.margin:g}, and {symmetry}.")
-
-
-def _settle(config: TrainConfig, training: Crops, split: Split) -> TrainConfig:
-    preset, count = PRESETS[config.preset], len(training.data)
-    usual: Any = preset.defaults
-    available = len(set(training.data.labels))
-    identities = min(config.identities or usual.identities, available)
-    gentle = (config.backbone or usual.backbone) and not split.closed_set
-    usual = replace(
-        usual,
-        learning_rate=usual.learning_rate * (min(available / MANY_IDENTITIES, 1) if gentle else 1),
-        images=usual.images * max(usual.identities // identities // 2, 1),
-        mirror=usual.mirror and not config.turns,
-        # Among fixed classes, a turned one may be another: b and d, or 6 and 9.
-        turns=usual.turns and not (split.closed_set or config.mirror),
-    )
-    if config.freeze:
-        usual = replace(
-            PRESETS["photos"].defaults,
-            backbone=preset.frozen,
-            size=None,
-            mirror=False,
-            images=usual.images,
-        )
-    if not (config.samples or config.minutes):
-        minutes = round(min(max(preset.pace * count**0.5, LEAST_MINUTES), MOST_MINUTES), 1)
-        samples = min(max(HEAD_PASSES * count, LEAST_SAMPLES), MOST_SAMPLES)
-        usual = (
-            replace(usual, samples=samples) if config.freeze else replace(usual, minutes=minutes)
-        )
-    return replace(config, identities=identities).filled_from(usual)
+        views = f", {config.views} views joined in the model" * (config.views != 1)
+        say(f"  images     {'framed by their ink, ' * bool(config.strokes)}{symmetry}{views}")

@@ -1,77 +1,107 @@
-"""One step of training."""
+"""One step of training, on one process or on many."""
 
-import itertools
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from tercet.losses.modules import TripletLoss
-from tercet.model.networks import Adapter, Network
-from tercet.sampling import PKSampler
-from tercet.training.augment import augment
-from tercet.training.config import PRESETS
+from tercet.losses.distributed import Gather
+from tercet.model.networks import Network, as_images, precision
+from tercet.processes import current_team
+from tercet.training.batches import Batch, Batches
 from tercet.training.crops import Crops
+from tercet.training.health import vital_signs
+from tercet.training.objective import pair_loss
 from tercet.training.optimizer import Optimizer
-from tercet.training.whitening import whiten
+from tercet.training.replay import backpropagate
 
 WARM_UP = 0.05
 
 
 class Stepper:
     def __init__(self, network: Network, crops: Crops, config: Any) -> None:
-        """`config` is a plan's, in which no setting is None."""
-        self.network, self.crops, self.config = network, crops, config
-        self.preset = PRESETS[config.preset]
+        """No setting of `config` is open, and it has one margin."""
+        self.network, self.config, self.team = network, config, current_team()
         self.device = network.mean.device
-        self.labels = torch.from_numpy(crops.data.codes())
-        sampler = PKSampler(self.labels, config.identities, config.images, config.seed)
-        self.batches = itertools.chain.from_iterable(itertools.repeat(sampler))
-        self.loss = TripletLoss(config.margin, config.mining, config.reduction)
-        self.loss(torch.zeros(2, 2), [0, 1])  # the first call may compile, which is no training
-        self.bfloat16 = _bfloat16_is_faster(self.device) and not config.freeze
-        muon = self.bfloat16 and not isinstance(network.body, Adapter)
-        self.optimizer = Optimizer(network, self.preset.weight_decay, muon)
+        self.batches = Batches(crops, config, network.neck.num_features, self.device)
+        self.optimizer = Optimizer(network, config.weight_decay, config.optimizer == "muon")
+        self.body, self.neck = (self._shared(part) for part in (network.body, network.neck))
+        # The first call may compile, which is no training.
+        rows = torch.eye(2, device=self.device, requires_grad=True)
+        pair_loss(rows, torch.arange(2, device=self.device), slice(0, 2), config)
 
-    def step(self, done: float) -> tuple[Tensor, Tensor]:
-        """Learn from the next batch, at the rate for this share of the budget."""
-        schedule = min(0.02 + done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        images, labels = self._next_batch()
-        with self._autocast():
-            rows = self.network.train()(images)
-        loss = self.loss(rows, labels)
-        self.network.zero_grad()
-        loss.backward()
-        self.optimizer.step(self.config.learning_rate * schedule)
-        return loss.detach(), rows.detach()
+    def rate(self, done: float) -> float:
+        """It rises over the first part of the budget, and falls to 0 at its end."""
+        return float(
+            self.config.learning_rate * min(0.02 + done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        )
 
-    @torch.no_grad()
-    def head_start(self, samples: int) -> None:
-        """If the network is pretrained, whiten its features from about this many images."""
-        network, features, labels = self.network, [], list[Tensor]()
-        if not isinstance(network.body, Adapter):
-            return
-        while sum(map(len, labels)) < samples:
-            images, own = self._next_batch()
-            with self._autocast():
-                features.append(torch.cat(network.body.features(network.scale(images)), 1))
-            labels.append(own)
-        whiten(network.body, network.neck, torch.cat(features), torch.cat(labels))
+    def step(self, number: int, done: float) -> tuple[int, Tensor]:
+        """Learn from the next batch. Returns its size and its vital signs."""
+        batch = self.batches.take(number, done)
+        signs = self.find_gradient(batch, number)
+        self.optimizer.step(self.rate(done))
+        return len(batch.classes), signs
 
-    def _next_batch(self) -> tuple[Tensor, Tensor]:
-        rows = next(self.batches)
-        pixels = torch.from_numpy(self.crops.pixels[self.crops.places[rows]])
-        images, labels = pixels.to(self.device).permute(0, 3, 1, 2).float(), self.labels[rows]
-        if self.config.freeze:
-            return images, labels
-        return augment(images, labels, self.preset.augmentation, self.config), labels
+    def find_gradient(self, batch: Batch, number: int) -> Tensor:
+        config, count, signs = self.config, len(batch.classes), []
+        # Every process makes the same number of passes, or they would wait for each other.
+        chunks = min(-(-count // (self.team.size * config.chunk)), count // self.team.size)
+        places = np.array_split(np.arange(len(batch.pixels)), chunks)
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+        def forward(chunk: int) -> Tensor:
+            self._seed(number, self.team.rank, chunk)  # for dropout
+            images = as_images(batch.pixels[places[chunk]], self.device)
+            if config.augment or config.mirror or config.turns:
+                images = batch.changes.take(places[chunk]).apply(images)
+            with precision(self.device, config.bfloat16):
+                return self.body(self.network.scale(images)).float()  # type: ignore[no-any-return]
 
+        def loss_of(features: Tensor) -> Tensor:
+            if self.team.size > 1:  # so that the neck's statistics are the whole batch's
+                features = Gather.apply(features, batch.own.start, count)
+            rows = nn.functional.normalize(self.neck(features))
+            labels = torch.as_tensor(batch.classes, device=self.device)
+            loss, stats = pair_loss(rows, labels, batch.own, config)
+            signs.append(vital_signs(loss, stats, rows, self.network.neck))
+            centres = self.batches.centres
+            if config.centres or config.look_alikes > 1:
+                centres.update(rows, batch.classes)
+            if config.centres:
+                weight = config.centres * self.team.size / count
+                loss = loss + weight * centres.loss(rows[batch.own], batch.classes[batch.own])
+            return loss
 
-def _bfloat16_is_faster(device: torch.device) -> bool:
-    """Without instructions for it, bfloat16 is emulated, and several times slower."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        self.network.train().zero_grad()
+        backpropagate(self.body, forward, chunks, loss_of)
+        return signs[0]
+
+    def agree(self) -> None:
+        """Average the batch norms' statistics, which each process has from its own images."""
+        for name, buffer in self.network.body.named_buffers():
+            if self.team.size > 1 and "running_" in name:
+                distributed.all_reduce(buffer)
+                buffer /= self.team.size
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state(),
+            "batches": self.batches.state(),
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.restore(state["optimizer"])
+        self.batches.restore(state["batches"])
+
+    def _shared(self, part: nn.Module) -> nn.Module:
+        if self.team.size == 1:
+            return part
+        return DistributedDataParallel(part, broadcast_buffers=False, gradient_as_bucket_view=True)
+
+    def _seed(self, *place: int) -> None:
+        seed = hash((self.config.seed, *place)) % 2**63
+        (torch.default_generator if self.device.type == "cpu" else torch).manual_seed(seed)

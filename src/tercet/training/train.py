@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,23 +10,28 @@ import torch
 from tercet.counting.tiled import find_device
 from tercet.data.dataset import Skipped
 from tercet.data.reading import Data, Reading, read_data
-from tercet.data.splits import require_triplets
-from tercet.errors import ArgumentError
+from tercet.data.splits import TEST, VALIDATION, require_triplets
 from tercet.evaluation.calibration import with_calibration
 from tercet.evaluation.config import Measuring
 from tercet.evaluation.measure import Evaluation, assess, problem_of
 from tercet.metrics.intervals import Difference
 from tercet.metrics.retrieval import HEADLINE, Retrieval, differences, retrieve
 from tercet.model.embedder import Embedder
-from tercet.model.folder import Seen, require_free_folder
-from tercet.model.preprocessing import Preprocessing
-from tercet.outputs import PathLike, numbered
+from tercet.model.folder import Seen
+from tercet.model.networks import Network
+from tercet.outputs import PathLike
+from tercet.processes import current_team, restarted, together
 from tercet.progress import say
 from tercet.report.page import write_report
 from tercet.report.verdicts import training_verdict
-from tercet.training.config import PRESETS, TrainConfig
-from tercet.training.loop import Ending, Run, fit
+from tercet.training.config import TrainConfig
+from tercet.training.health import Ending
+from tercet.training.loop import Fit, Trial
+from tercet.training.parts import Parts, score
 from tercet.training.plan import Plan
+from tercet.training.presets import PRESETS
+from tercet.training.protocols import with_overrides
+from tercet.training.records import Callback, Records
 from tercet.training.starts import as_model, start_from
 
 _THRESHOLDS = "scored on the test part as validation set them, then set from both parts"
@@ -37,11 +41,13 @@ _THRESHOLDS = "scored on the test part as validation set them, then set from bot
 class Trained:
     """Scores on the test part of raw `pixels`, and of the network `before` and `after` training.
 
-    `gain` is after less before. `samples` and `seconds` are those of the training loop.
+    `gain` is after less before. `samples` and `seconds` are those of the training loop, over all
+    processes and all `trials`. `config` has the margin that validation chose.
     """
 
     model: str
     report: str
+    log: str
     verdict: str
     ending: Ending
     samples: int
@@ -50,6 +56,7 @@ class Trained:
     before: Retrieval
     after: Evaluation
     gain: dict[str, Difference]
+    trials: list[Trial]
     split: dict[str, Any]
     config: TrainConfig
     skipped: tuple[Skipped, ...]
@@ -57,106 +64,136 @@ class Trained:
 
     @property
     def rows(self) -> dict[str, Retrieval]:
-        return _rows(self.pixels, self.before, self.after)
+        return {
+            "raw pixels": self.pixels,
+            "before training": self.before,
+            "after training": self.after,
+        }
 
 
 def train(
     data: Data,
     out: PathLike,
-    config: TrainConfig | None = None,
+    config: TrainConfig | PathLike | None = None,
     *,
     reading: Reading | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    callback: Callback | None = None,
     **settings: Any,
 ) -> Trained:
-    """Train on a folder or a table, and write the model folder, with a report beside it.
+    """Train on a folder, a table or a pack, and write the model folder, with a report beside it.
 
-    `settings` are fields of `TrainConfig` or of `Reading`, as in `train(data, out, minutes=5)`.
+    Args:
+        config: A `TrainConfig`, a TOML file of settings, or a model whose run is to be repeated.
+        resume: Go on from the checkpoint that a run which was cut short left beside `out`.
+        callback: Gets each `Step`. It may raise KeyboardInterrupt to finish early.
+        settings: Fields of `TrainConfig` or of `Reading`, as in `train(data, out, minutes=5)`.
+
+    Under torchrun, every process must call it, and they share the work.
     """
-    config, reading = _apply(settings, config or TrainConfig(), reading or Reading())
-    device = find_device(config.device)
-    require_free_folder(out, overwrite)
-    listed = read_data(data, reading)
-    require_triplets(listed)
-
-    with torch.random.fork_rng(devices=[]):
+    config, reading = with_overrides(config, reading, settings)
+    with together() as team, torch.random.fork_rng(devices=[]):
+        device, resume = find_device(config.device), restarted() or resume
+        records = team.by_first(lambda: Records.claim(out, overwrite, resume))
+        listed = read_data(data, reading)
+        require_triplets(listed)
         torch.manual_seed(config.seed)
-        start = start_from(listed, config)
-        plan = Plan.of(start.inputs, config)
-        plan.announce(f"{start.title} on {device}")
-        network = start.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        untrained = as_model(copy.deepcopy(network))
-        run = fit(network, plan)
+        plan = Plan.of(start_from(listed, config), device)
+        fit = Fit(plan.parts, plan.config, records, plan.identity(), callback)
+        records.require_same(fit.identity)
+        plan.announce()
+        fit.run(plan.network)
+        say("Measuring on the test part, and writing the model.")
+        return _hand_over(plan, fit, reading)
 
-    say("Measuring on the test part, and writing the model.")
-    seen = Seen(np.concatenate([start.seen.training, plan.training.digests]))
-    trained = replace(as_model(network), location=str(out), seen=seen)
-    pixels = _raw_pixels(plan, start.preprocessing)
-    before = retrieve(problem_of(*plan.embed(plan.test, untrained)))
-    model = replace(start.finish(), seen=seen)
-    if not plan.split.closed_set:  # trained identities say nothing of how near strangers come
+
+def _hand_over(plan: Plan, fit: Fit, reading: Reading) -> Trained:
+    start, parts, records, best = plan.start, plan.parts, fit.records, fit.best
+    plan, learned = (
+        replace(plan, config=replace(plan.config, margin=best.margin)),
+        _winner(plan, fit),
+    )
+    network = learned or start.network
+    seen = Seen(np.concatenate([start.seen.training, parts.remembered()]))
+    measured = replace(as_model(network), location=str(records.out), seen=seen)
+    model = replace(start.finish(network), seen=seen)
+
+    held_out = parts.held_out.embed(measured)
+    if not parts.split.closed_set:  # trained identities say nothing of how near strangers come
         # The test scores thresholds that validation set. The model gets them from both parts.
-        held_out = plan.held_out.embed(trained)
-        validation = np.flatnonzero(np.isin(plan.held_out.places, plan.validation.places))
-        trained = with_calibration(trained, held_out.take(validation))
-        model = with_calibration(model, held_out)
-    after = assess(*plan.embed(plan.test, trained), trained, Measuring())
-    after = replace(after, protocol=_protocol(plan, run, _rows(pixels, before, after)))
-    replace(model, config=replace(model.config, protocol=after.protocol)).save(out, overwrite)
+        measured = with_calibration(measured, held_out.take(parts.rows(VALIDATION)).strangers())
+        model = with_calibration(model, held_out.strangers())
+    gallery = parts.gallery.embed(measured) if parts.gallery else None
+    after = assess(held_out.take(parts.rows(TEST)), gallery, measured, Measuring())
+    before = score(parts.test, parts.gallery, as_model(start.network))
 
-    # The report shows images, so it stays out of the model's folder.
-    report = Path(out).with_name(f"{Path(out).name}-report.html")
-    report = report if overwrite else next(path for path in numbered(report) if not path.exists())
     gain = differences(before, after)
-    verdict = training_verdict(before, after, gain["map"], run.ending, run.kept > 0)
+    stopped = fit.trials[-1].ending == "interrupted"
+    ending = "interrupted" if stopped else best.ending or "finished"
     result = Trained(
-        str(out), str(report), verdict, run.ending, run.samples, run.seconds, pixels, before, after,
-        gain, plan.describe_split(), plan.config, start.inputs.data.skipped, plan.duplicates,
+        str(records.out), str(records.report), str(records.log),
+        training_verdict(before, after, gain["map"], ending, learned is not None), ending,
+        sum(each.samples for each in fit.trials), sum(each.seconds for each in fit.trials),
+        _raw_pixels(parts), before, after, gain, fit.trials, parts.sizes, plan.config,
+        start.inputs.data.skipped, parts.duplicates,
     )  # fmt: skip
-    write_report(after, report, overwrite, verdict=verdict, rows=result.rows)
+    protocol = _protocol(plan, reading, result, best.kept if learned else 0)
+    result = replace(result, after=replace(after, protocol=protocol))
+
+    def write() -> None:
+        config = replace(model.config, protocol=protocol)
+        replace(model, config=config).save(records.out, records.overwrite)
+        # The report shows images, so it stays out of the model's folder.
+        write_report(
+            result.after, records.report, records.overwrite or bool(records.saved),
+            verdict=result.verdict, rows=result.rows, steps=records.steps(best.margin),
+        )  # fmt: skip
+        if not stopped:
+            records.checkpoint.unlink(missing_ok=True)
+
+    current_team().by_first(write)
     return result
 
 
-def _apply(
-    settings: dict[str, Any], config: TrainConfig, reading: Reading
-) -> tuple[TrainConfig, Reading]:
-    known = vars(config) | vars(reading)
-    if unknown := settings.keys() - known:
-        raise ArgumentError(f"Unknown setting {min(unknown)!r}. Choose from: {', '.join(known)}.")
-
-    def own(fields: Any) -> Any:
-        return replace(fields, **{name: settings[name] for name in settings.keys() & vars(fields)})
-
-    return own(config), own(reading)
-
-
-def _raw_pixels(plan: Plan, preprocessing: Preprocessing) -> Retrieval:
-    """The baseline sees what the network sees: whole images, or aligned faces."""
-    raw = Embedder.load("pixels")
-    crop = replace(
-        raw.config.preprocessing, faces=preprocessing.faces, detector=preprocessing.detector
+def _winner(plan: Plan, fit: Fit) -> Network | None:
+    """The trained network, unless it does worse on validation than the one that it began as."""
+    if fit.weights is None:
+        return None
+    network = copy.deepcopy(plan.network)
+    network.load_state_dict(fit.weights)
+    network.views = plan.config.views or 1
+    first, last = (
+        plan.parts.validate(as_model(each, bool(plan.config.bfloat16)))
+        for each in (plan.start.network, network)
     )
+    return network if last >= first else None
+
+
+def _raw_pixels(parts: Parts) -> Retrieval:
+    """The baseline sees what the network sees: whole images, or aligned faces."""
+    raw, own = Embedder.load("pixels"), parts.training.preprocessing
+    crop = replace(raw.config.preprocessing, faces=own.faces, detector=own.detector)
     raw = replace(raw, config=replace(raw.config, preprocessing=crop))
-    gallery = raw.embed_data(plan.training.data) if plan.split.closed_set else None
-    return retrieve(problem_of(raw.embed_data(plan.test.data), gallery))
+    gallery = raw.embed_data(parts.gallery.data) if parts.gallery else None
+    return retrieve(problem_of(raw.embed_data(parts.test.data), gallery))
 
 
-def _rows(pixels: Retrieval, before: Retrieval, after: Retrieval) -> dict[str, Retrieval]:
-    return {"raw pixels": pixels, "before training": before, "after training": after}
-
-
-def _protocol(plan: Plan, run: Run, rows: dict[str, Retrieval]) -> dict[str, Any]:
-    config, preset = plan.config, PRESETS[plan.config.preset]
+def _protocol(plan: Plan, reading: Reading, result: Trained, kept: int) -> dict[str, Any]:
+    limits = PRESETS[plan.config.preset].augmentation.times(plan.config.augment or 0)
+    run = {name: getattr(result, name) for name in ("samples", "seconds", "ending")}
+    tried = {f"{each.margin:g}": each.validation_map for each in result.trials}
     return {
-        "loss": "triplet, on squared distances between unit rows",
-        **asdict(config),
-        "backbone": config.backbone and Path(config.backbone).name,  # a shared model names no path
-        "augmentation": None if config.freeze else asdict(preset.augmentation),
-        "weight_decay": preset.weight_decay,
-        "split": plan.describe_split(),
-        "thresholds": None if plan.split.closed_set else _THRESHOLDS,
-        "run": asdict(run),
+        **plan.settings(),
+        "distance": "squared, between unit rows",
+        "augmentation": asdict(limits),
+        "reading": asdict(reading),
+        "split": result.split,
+        "thresholds": None if plan.parts.split.closed_set else _THRESHOLDS,
+        "run": {**run, "kept": kept, "processes": current_team().size},
+        "validation_map_by_margin": tried,
         "results": {
-            name: {key: getattr(each, key) for key in HEADLINE} for name, each in rows.items()
+            name: {key: getattr(each, key) for key in HEADLINE}
+            for name, each in result.rows.items()
         },
     }

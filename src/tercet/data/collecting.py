@@ -1,0 +1,60 @@
+"""One array with a row for each of a data set's images, filled by all the processes."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tercet.data.columns import take
+from tercet.data.dataset import Dataset, Skipped
+from tercet.errors import ImageError, TercetError
+from tercet.labels import Codes
+from tercet.processes import current_team
+from tercet.progress import track
+
+# A larger array is kept in a temporary file, which the system pages in as it can.
+MEMORY_BYTES = 2 << 30
+# Each process does so many images, and then they exchange them.
+TURN = 256
+
+Found = tuple[NDArray[Any], int] | ImageError  # an image's row and its digest
+
+
+def collect(
+    data: Dataset, find: Callable[[Sequence[str]], Iterable[Found]], shape: tuple[int, ...],
+    dtype: DTypeLike, title: str,
+) -> tuple[Dataset, NDArray[Any], Codes]:  # fmt: skip
+    """The images that could be used, with their rows and their digests."""
+    team, paths = current_team(), data.paths
+    if team.size > 1:
+        paths = take(paths, np.flatnonzero(np.arange(len(data)) // TURN % team.size == team.rank))
+    own = iter(find(paths))
+    turns = (team.gather(list(islice(own, TURN))) for _ in range(0, len(data), TURN * team.size))
+    rows, digests = room_for((len(data), *shape), dtype), np.empty(len(data), np.int64)
+    unusable: dict[int, Skipped] = {}
+    for i, found in enumerate(
+        track(chain.from_iterable(chain.from_iterable(turns)), len(data), title)
+    ):
+        if isinstance(found, ImageError):
+            unusable[i] = Skipped(found.path, found.reason)
+        else:
+            rows[i - len(unusable)], digests[i - len(unusable)] = found
+    kept = data.without(unusable)
+    return kept, rows[: len(kept)], digests[: len(kept)]
+
+
+def room_for(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    if size <= MEMORY_BYTES:
+        return np.empty(shape, dtype)
+    if shutil.disk_usage(tempfile.gettempdir()).free < size:  # a full disk would end in SIGBUS
+        raise TercetError(
+            f"This needs {size / 1e9:.1f} GB of room in {tempfile.gettempdir()}. "
+            "Point TMPDIR at a larger disk."
+        )
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

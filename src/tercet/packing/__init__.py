@@ -1,0 +1,1 @@
+"""From a folder, a table or Parquet files to a pack."""

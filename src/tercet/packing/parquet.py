@@ -1,0 +1,141 @@
+"""Parquet files with an image and a label in each row, as data sets on the hub come."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from tercet.data.dataset import PARTS, Dataset, clean_name
+from tercet.data.images import Held
+from tercet.data.reading import Reading
+from tercet.errors import ArgumentError, TercetError
+from tercet.packing.portions import SHARD_IMAGES, Portion, stamp_of
+
+ROWS_AT_ONCE = 1024
+
+
+def find_parquet(source: str) -> list[Path]:
+    """The file itself, or those up to two folders deep, where the hub keeps them."""
+    path = Path(source)
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".parquet" else []
+    for pattern in ("*.parquet", "*/*.parquet", "*/*/*.parquet"):
+        if found := sorted(each for each in path.glob(pattern) if not each.name.startswith(".")):
+            return found
+    return []
+
+
+def parquet_portions(files: list[Path], reading: Reading) -> Iterator[Portion]:
+    parts = [_part_named(file) for file in files]
+    split = None not in parts and len(set(parts)) > 1
+    for file, part in zip(files, parts, strict=True):
+        with _opened(file) as opened:
+            table = _Table.of(file, opened.schema_arrow, reading, part if split else None)
+            sizes = [opened.metadata.row_group(i).num_rows for i in range(opened.num_row_groups)]
+        groups, first, count = [], 0, 0
+        for group, size in enumerate(sizes):
+            groups.append(group)
+            count += size
+            if count >= SHARD_IMAGES or group == len(sizes) - 1:
+                facts = groups, table.part, asdict(reading)
+                yield Portion(
+                    partial(stamp_of, [str(file)], facts), partial(table.read, groups, first)
+                )
+                groups, first, count = [], first + count, 0
+
+
+@dataclass(frozen=True)
+class _Table:
+    """`classes` are the names that the hub's metadata gives to the labels' numbers."""
+
+    file: Path
+    columns: dict[str, str]
+    classes: list[str] | None
+    part: str | None
+
+    @classmethod
+    def of(cls, file: Path, schema: Any, reading: Reading, part: str | None) -> "_Table":
+        images = [each.name for each in schema if _holds_files(each.type)]
+        image = reading.path_column or (images[0] if len(images) == 1 else "image")
+        columns = {"image": image}
+        for role in ("label", "group", "split"):
+            chosen = getattr(reading, f"{role}_column")
+            if chosen or role == "label" or role in schema.names:
+                columns[role] = chosen or role
+        if image not in images or not set(columns.values()) <= set(schema.names):
+            raise TercetError(
+                f"{file} needs a column of image files and the column {columns['label']}, but has: "
+                f"{', '.join(schema.names)}. Choose them with --path-column and --label-column."
+            )
+        hub = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        feature = hub.get("info", {}).get("features", {}).get(columns["label"], {})
+        return cls(file, columns, feature.get("names"), part)
+
+    def read(self, groups: list[int], first: int) -> Iterator[Dataset]:
+        with _opened(self.file) as opened:
+            for batch in opened.iter_batches(ROWS_AT_ONCE, groups, list(self.columns.values())):
+                found = {role: batch[name].to_pylist() for role, name in self.columns.items()}
+                try:
+                    yield self._dataset(found, first)
+                except ArgumentError as error:
+                    raise TercetError(f"In {self.file}: {error}") from error
+                first += len(batch)
+
+    def _dataset(self, found: dict[str, list[Any]], first: int) -> Dataset:
+        labels = list(map(self._label, found["label"]))
+        paths = [
+            Held(f"{self.file}#{first + i}", partial(_content, image, label))
+            for i, (image, label) in enumerate(zip(found["image"], labels, strict=True))
+        ]
+        groups = list(map(_text, found["group"])) if "group" in found else None
+        parts = [self.part] * len(paths) if self.part else None
+        if "split" in found:
+            if odd := [each for each in found["split"] if _text(each).lower() not in PARTS]:
+                raise ArgumentError(f"a split is {odd[0]!r}, not train, val or test.")
+            parts = [PARTS[_text(each).lower()] for each in found["split"]]
+        return Dataset(str(self.file), paths, labels, groups, parts)
+
+    def _label(self, value: Any) -> str:
+        if self.classes and isinstance(value, int):  # the hub marks a hidden label with −1
+            return _text(self.classes[value]) if 0 <= value < len(self.classes) else ""
+        return _text(value)
+
+
+def _text(value: Any) -> str:
+    blank = value is None or value != value or not str(value).strip()
+    return "" if blank else clean_name(str(value))
+
+
+def _content(image: Any, label: str) -> bytes:
+    content = image["bytes"] if isinstance(image, dict) else image
+    if not (content and label):
+        raise ValueError(f"its row has no {'label' if content else 'image'}")
+    return content  # type: ignore[no-any-return]
+
+
+def _holds_files(kind: Any) -> bool:
+    if pyarrow.types.is_struct(kind):
+        return bool(kind.get_field_index("bytes") >= 0)
+    return "binary" in str(kind) and not pyarrow.types.is_nested(kind)
+
+
+def _part_named(file: Path) -> str | None:
+    """From a name such as train-00003-of-00128.parquet, or test/0000.parquet."""
+    words = [*re.split(r"[^a-z]+", file.stem.lower()), file.parent.name.lower()]
+    return next((PARTS[word] for word in words if word in PARTS), None)
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
+    try:
+        with pyarrow.parquet.ParquetFile(file) as opened:
+            yield opened
+    except (OSError, pyarrow.ArrowException) as error:
+        raise TercetError(f"Cannot read {file} as Parquet: {error}") from error

@@ -1,0 +1,96 @@
+"""Writing a pack's Arrow files."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow
+from pyarrow import compute
+
+from tercet.data.batches import in_batches
+from tercet.data.dataset import Dataset, Skipped
+from tercet.data.images import Held
+from tercet.data.packs import open_arrow
+from tercet.errors import ImageError
+from tercet.model.preprocessing import picture_digest
+from tercet.outputs import replacing
+from tercet.packing.portions import Portion
+
+_TEXT = pyarrow.large_string()
+_NAMES = ("label", "group", "split")
+# A row that could not be used has a reason in place of its image.
+SCHEMA = pyarrow.schema(
+    dict.fromkeys(("path", *_NAMES, "reason"), _TEXT)
+    | {"digest": pyarrow.int64(), "image": pyarrow.large_binary()}
+)
+
+
+def write_shard(portion: Portion, path: Path) -> bool:
+    """Returns False if an earlier run has written it already."""
+    stamp = {b"stamp": portion.stamp().encode()}
+    with suppress(OSError, ValueError):
+        if open_arrow(path).schema.metadata == stamp:
+            return False
+    with (
+        replacing(path) as draft,
+        pyarrow.OSFile(str(draft), "wb") as file,
+        pyarrow.ipc.new_file(file, SCHEMA.with_metadata(stamp)) as writer,
+    ):
+        for data in portion.read():
+            for batch in _batches(data):
+                writer.write_batch(batch)
+    return True
+
+
+def build_index(shards: list[Path]) -> tuple[Any, list[Skipped]]:
+    """One record batch with each usable image's facts and place, and the other images."""
+    tables, skipped = [], []
+    for number, path in enumerate(shards):
+        table = open_arrow(path).read_all().drop_columns("image")
+        sizes = [len(batch) for batch in table["path"].chunks]
+        batches = np.repeat(np.arange(len(sizes)), sizes)
+        rows = np.arange(len(table)) - np.cumsum([0, *sizes])[batches]
+        for name, values in ("shard", 0 * rows + number), ("batch", batches), ("row", rows):
+            table = table.append_column(name, pyarrow.array(values, pyarrow.int32()))
+        usable = table["reason"].is_null()
+        lost = table.filter(compute.invert(usable)).select(["path", "reason"])
+        skipped += [Skipped(**row) for row in lost.to_pylist()]
+        tables.append(table.filter(usable).drop_columns("reason").combine_chunks())
+    whole = pyarrow.concat_tables(tables)
+    columns = {
+        name: (column.fill_null("").dictionary_encode() if name in _NAMES else column)
+        for name, column in zip(whole.column_names, whole.columns, strict=True)
+        if column.null_count < len(column) or name not in ("group", "split")
+    }
+    return pyarrow.record_batch(
+        {name: each.combine_chunks() for name, each in columns.items()}
+    ), skipped
+
+
+def write_index(index: Any, path: Path) -> None:
+    with (
+        replacing(path) as draft,
+        pyarrow.OSFile(str(draft), "wb") as file,
+        pyarrow.ipc.new_file(file, index.schema) as writer,
+    ):
+        writer.write_batch(index)
+
+
+def _batches(data: Dataset) -> Iterator[Any]:
+    first = 0
+    for found in in_batches(_load, data.paths):
+        own, first = slice(first, first + len(found)), first + len(found)
+        paths = [path.encode(errors="backslashreplace") for path in data.paths[own]]
+        names = [
+            each[own] if each else [None] * len(found)
+            for each in (data.labels, data.groups, data.parts)
+        ]
+        rest = [(each.reason, 0, None) if isinstance(each, ImageError) else each for each in found]
+        yield pyarrow.record_batch([paths, *names, *zip(*rest, strict=True)], schema=SCHEMA)
+
+
+def _load(path: str) -> tuple[None, int, bytes]:
+    digest = picture_digest(path)
+    return None, digest, path.read() if isinstance(path, Held) else Path(path).read_bytes()

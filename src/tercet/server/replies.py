@@ -1,0 +1,86 @@
+"""The API's replies, beyond the results that it shares with the command line."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+
+from tercet.data.dataset import Skipped
+from tercet.errors import BrokenModelError, NotEnrolledError, StoreError
+from tercet.gallery.store import Identity, StoredImage
+from tercet.outputs import plain
+
+
+@dataclass(frozen=True)
+class Health:
+    status: str
+
+
+@dataclass(frozen=True)
+class Unusable:
+    path: str
+    error: str
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """One unit row for each of `paths`."""
+
+    images: int
+    dimension: int
+    paths: list[str]
+    embeddings: list[list[float]]
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Identities:
+    """`total` counts all that match, whatever the limit."""
+
+    identities: list[Identity]
+    total: int
+
+
+@dataclass(frozen=True)
+class Images:
+    name: str
+    images: list[StoredImage]
+
+
+@dataclass(frozen=True)
+class Removed:
+    removed: int
+
+
+@dataclass(frozen=True)
+class Refusal:
+    detail: str
+
+
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": Refusal, "description": meaning}
+    for status, meaning in {
+        400: "The body is not a well-formed form.",
+        401: "The token is missing or wrong.",
+        403: "The request came from another web site, or under another host name.",
+        404: "There is no such identity or image, or the gallery is empty.",
+        413: "The request is too large.",
+        422: "An image or an argument cannot be used.",
+        503: "The server is overloaded, or its gallery cannot be reached.",
+    }.items()
+}
+
+
+def reply(result: Any, status: int = 200) -> Response:
+    """The very JSON of --json. FastAPI's own encoder would take longer than a small model."""
+    return Response(json.dumps(plain(result)), status, media_type="application/json")
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        causes = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+        return reply(Refusal("; ".join(causes)), 422)
+    statuses = {NotEnrolledError: 404, StoreError: 503, BrokenModelError: 503}
+    return reply(Refusal(str(error)), statuses.get(type(error), 422))  # type: ignore[arg-type]

@@ -1,0 +1,51 @@
+"""Where the identities lie: a running centre for each, kept up from the batches themselves.
+
+A batch holds a few dozen identities. The centres let it reach all the others, at the cost of one
+product: to pick look-alikes for the next batch, and as the classes of a softmax loss.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tercet.labels import Codes
+
+# Beyond so many, classes share the slots, and each slot holds the one that was last in a batch.
+MOST_CENTRES = 8192
+# Of the softmax, in cosines (Wang and others, CosFace, 2018).
+SCALE, MARGIN = 16.0, 0.1
+
+
+class Centres:
+    def __init__(self, classes: int, dimension: int, device: torch.device) -> None:
+        self.rows = torch.zeros(min(classes, MOST_CENTRES), dimension, device=device)
+        self.owners = torch.full((len(self.rows),), -1)
+
+    @torch.no_grad()
+    def update(self, rows: Tensor, classes: Codes) -> None:
+        present, inverse = np.unique(classes, return_inverse=True)
+        sums = rows.new_zeros(len(present), rows.shape[1])
+        sums.index_add_(0, torch.as_tensor(inverse, device=rows.device), rows)
+        slots, firsts = np.unique(present % len(self.rows), return_index=True)
+        known = torch.as_tensor(self._holds(present[firsts])[:, None], device=rows.device)
+        moved = functional.normalize(sums[firsts]) + known * self.rows[slots]
+        self.rows[slots] = functional.normalize(moved)
+        self.owners.numpy()[slots] = present[firsts]
+
+    def loss(self, rows: Tensor, classes: Codes) -> Tensor:
+        """Summed over the rows: how far each is from picking its own centre out of all."""
+        own = torch.as_tensor(np.flatnonzero(self._holds(classes)), device=rows.device)
+        slots = torch.as_tensor(classes % len(self.rows), device=rows.device)[own]
+        cosines = rows[own] @ self.rows.T
+        cosines[torch.arange(len(own), device=rows.device), slots] -= MARGIN
+        return functional.cross_entropy(SCALE * cosines, slots, reduction="sum")
+
+    def near(self, classes: Codes, count: int) -> Codes:
+        """The classes nearest to each of these, or −1 where a centre is not known yet."""
+        own = self.rows[classes % len(self.rows)]
+        nearest = (own @ self.rows.T).topk(min(count + 1, len(self.rows))).indices[:, 1:]
+        return np.where(self._holds(classes)[:, None], self.owners[nearest.cpu()].numpy(), -1)
+
+    def _holds(self, classes: Codes) -> Codes:
+        return self.owners.numpy()[classes % len(self.rows)] == classes  # type: ignore[no-any-return]

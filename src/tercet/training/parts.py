@@ -1,0 +1,116 @@
+"""The training, validation and test images, and bounded samples of them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from tercet.data.splits import (
+    PART_NAMES,
+    TEST,
+    TRAIN,
+    VALIDATION,
+    Split,
+    drop_copies,
+    find_copies,
+    split_data,
+)
+from tercet.evaluation.measure import problem_of
+from tercet.labels import Codes, some_of_each
+from tercet.metrics.retrieval import Retrieval, retrieve
+from tercet.model.embedded import Embedded
+from tercet.model.embedder import Embedder
+from tercet.training.config import TrainConfig
+from tercet.training.crops import Crops
+
+# A check during the run embeds so many images at most: a few each of as many identities as fit.
+MOST_CHECKED, CHECKED_EACH = 3000, 10
+MOST_IN_GALLERY = 200_000
+# Of a stream, the model remembers so many images as seen.
+MOST_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True)
+class Parts:
+    """`roles` tells validation from test among the `held_out` images."""
+
+    split: Split
+    training: Crops
+    held_out: Crops
+    roles: Codes
+    duplicates: list[list[str]]
+
+    @classmethod
+    def of(cls, crops: Crops, config: TrainConfig, trained_on: Codes) -> Self:
+        """`trained_on` are the digests of the images that the starting model has learned."""
+        copies = find_copies(crops.digests)
+        duplicates = [[str(crops.data.paths[row]) for row in rows] for rows in copies]
+        if copies:
+            crops = crops.take(drop_copies(crops.data, copies))
+        learned = np.flatnonzero(np.isin(crops.digests, trained_on))
+        split = split_data(crops.data, config.split_by, config.held_out, config.seed, learned)
+        rest = np.flatnonzero(split.parts != TRAIN)
+        training, held_out = crops.take(split.rows(TRAIN)), crops.take(rest).held()
+        return cls(split, training, held_out, split.parts[rest], duplicates)
+
+    def rows(self, role: int) -> Codes:
+        return np.flatnonzero(self.roles == role)
+
+    @cached_property
+    def test(self) -> Crops:
+        return self.held_out.take(self.rows(TEST))
+
+    @cached_property
+    def gallery(self) -> Crops | None:
+        """In a closed set, held-out images are looked up among the training images."""
+        return self._gallery(MOST_IN_GALLERY)
+
+    @cached_property
+    def brief(self) -> tuple[Crops, Crops | None]:
+        """Validation's queries and gallery, few enough to embed them several times in a run."""
+        validation = self.held_out.take(self.rows(VALIDATION))
+        return sample(validation, MOST_CHECKED, CHECKED_EACH), self._gallery(MOST_CHECKED)
+
+    def validate(self, model: Embedder) -> float:
+        return score(*self.brief, model).map
+
+    def remembered(self) -> Codes:
+        if self.training.pixels is not None:
+            return self.training.digests
+        return sample(self.training, MOST_REMEMBERED, 1).held().digests
+
+    @cached_property
+    def sizes(self) -> dict[str, Any]:
+        held_out = (self.held_out.data.take(self.rows(role)) for role in (VALIDATION, TEST))
+        parts = zip(PART_NAMES, (self.training.data, *held_out), strict=True)
+        sizes = {name: {"identities": data.identities, "images": len(data)} for name, data in parts}
+        return {"by": self.split.by, "closed_set": self.split.closed_set, **sizes}
+
+    def _gallery(self, most: int) -> Crops | None:
+        if not self.split.closed_set:
+            return None
+        if len(self.training) <= most:
+            return self.training.held()
+        # It needs every identity, or some queries would have no match.
+        labels = self.training.data.codes()
+        each = max(CHECKED_EACH, most // (labels.max() + 1))
+        return self.training.take(some_of_each(labels, each)).held()
+
+
+def sample(crops: Crops, most: int, each: int) -> Crops:
+    """At most so many images, with at least `each` of every identity that is taken and has them."""
+    labels = crops.data.codes()
+    identities = int(labels.max()) + 1
+    some = np.flatnonzero(labels % max(identities // most, 1) == 0)
+    return crops.take(some[some_of_each(labels[some], max(each, most // identities))[:most]])
+
+
+def embed(
+    queries: Crops, gallery: Crops | None, model: Embedder
+) -> tuple[Embedded, Embedded | None]:
+    return queries.embed(model), gallery.embed(model) if gallery else None
+
+
+def score(queries: Crops, gallery: Crops | None, model: Embedder) -> Retrieval:
+    return retrieve(problem_of(*embed(queries, gallery, model)))

@@ -1,0 +1,236 @@
+import asyncio
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+
+import tercet
+
+ROOT = Path(__file__).parents[2]
+HERE = "http://localhost:8000"
+
+
+def uploads(*paths, field="images"):
+    return [(field, (str(path), Path(path).read_bytes())) for path in paths]
+
+
+def client_of(gallery, **settings):
+    return TestClient(tercet.create_app(gallery, tercet.Serving(**settings)), base_url=HERE)
+
+
+@pytest.fixture
+def gallery(tmp_path, model):
+    return tercet.Gallery(tmp_path / "g.db", model)
+
+
+@pytest.fixture
+def photo(few):
+    return few / "symbol-200/01.png"
+
+
+@pytest.mark.parametrize("store", ["file", "database"])
+def test_replies_equal_the_command_lines_json(run, model, few, photo, tmp_path, store, request):
+    place = tmp_path / "g.db" if store == "file" else request.getfixturevalue("database")
+    client, other = client_of(tercet.Gallery(place, model)), few / "symbol-201/01.png"
+    assert client.post("/identify", files=uploads(photo)).status_code == 404
+    enrolled = client.post("/enroll", data={"name": "../José <b>"}, files=uploads(photo)).json()
+    assert enrolled == run.json("enroll", place, other, "--name", "Ben")
+
+    (few / "broken.png").write_text("<html>")
+    images = photo, few / "broken.png", other, few / "symbol-202/01.png"
+    assert client.post("/identify", files=uploads(*images)).json() == run.json(
+        "identify", place, *images
+    )
+    pair = uploads(photo, field="first") + uploads(other, field="second")
+    assert client.post("/verify", files=pair).json() == run.json(
+        "verify", photo, other, "--model", model.location
+    )
+    found = client.post("/embed", files=uploads(*images[:3])).json()
+    assert found["embeddings"] == pytest.approx(model.embed([photo, other]), abs=1e-6)
+    assert [each["path"] for each in found["skipped"]] == [str(images[1])]
+
+    assert (
+        client.get("/identities").json()["identities"]
+        == run.json("gallery", "list", place)["identities"]
+    )
+    assert client.get("/identities?search=JOSE").json()["total"] == 1
+    assert client.get("/images?name=Ben").json() == run.json("gallery", "list", place, "Ben")
+    assert client.get("/picture?name=Ben").headers["content-type"] == "image/png"
+    assert client.delete("/identities", params={"name": "../José <b>"}).json() == {"removed": 1}
+    assert client.delete("/identities?name=Cy").status_code == 404
+    assert client.get("/health").json() == {"status": "ok"}
+
+
+def test_a_bad_image_gets_its_cause_and_a_path_is_never_opened(gallery, photo):
+    client = client_of(gallery)
+    gallery.enroll("Ana", photo)
+    for route in ("/identify", "/embed", "/enroll"):
+        reply = client.post(route, data={"name": "B"}, files={"images": (str(photo), b"<html>")})
+        assert (reply.status_code, "it is not a JPEG" in reply.json()["detail"]) == (422, True)
+        assert client.post(route, data={"name": "B", "images": str(photo)}).status_code == 422
+    assert len(gallery.identities()) == 1
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Host": "rebound.example:8000"},
+        {"Host": "localhost.example"},
+        {"Origin": "http://other.example"},
+        {"Origin": "http://localhost:9000"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ],
+)
+def test_another_site_can_neither_read_nor_change(gallery, photo, headers):
+    client = client_of(gallery)
+    enrol = {"url": "/enroll", "data": {"name": "A"}, "files": uploads(photo)}
+    assert client.get("/identities", headers=headers).status_code == 403
+    assert client.post(**enrol, headers=headers).status_code == 403
+    assert gallery.identities() == []
+    assert client.post(**enrol, headers={"Origin": "http://[::1]:1", "Host": "[::1]:1"}).is_success
+
+
+def test_any_other_address_needs_a_token(run, gallery):
+    assert "TERCET_TOKEN" in run.error("serve", gallery.name, "--host", "0.0.0.0")
+    client = client_of(gallery, host="0.0.0.0", token="open sesame")
+    for token, status in (("", 401), ("Bearer open", 401), ("Bearer open sesame", 200)):
+        headers = {"Authorization": token, "Host": "door.example"}
+        assert client.get("/identities", headers=headers).status_code == status
+    assert "sesame" not in client.get("/").text + client.get("/openapi.json").text
+
+
+def test_requests_share_batches_and_overload_is_refused(tmp_path):
+    sizes, busy, release = [], threading.Event(), threading.Event()
+
+    def network(crops):
+        if crops.mean() != 128 and crops.any():
+            sizes.append(len(crops))
+            busy.set()
+            release.wait(30)
+        return np.stack([crops[:, 0, 0, 0], np.ones(len(crops))], axis=1)
+
+    gallery = tercet.Gallery(tmp_path / "g.db", tercet.Embedder.from_function(network, "slow", 1))
+    transport = httpx.ASGITransport(tercet.create_app(gallery, tercet.Serving(max_requests=6)))
+
+    async def crowd():
+        async with httpx.AsyncClient(transport=transport, base_url=HERE) as client:
+
+            def ask(grey):
+                image = {"images": ("a", b"P5 1 1 255 " + bytes([grey]))}
+                return asyncio.create_task(client.post("/embed", files=image))
+
+            first = ask(1)
+            await asyncio.to_thread(busy.wait, 30)
+            assert (await client.get("/health")).is_success
+            others = [ask(grey) for grey in range(2, 8)]
+            await asyncio.wait(others, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.sleep(0.3)
+            release.set()
+            return await asyncio.gather(first, *others)
+
+    replies = asyncio.run(crowd())
+    assert [reply.status_code for reply in replies] == [200] * 6 + [503]
+    rows = np.array([reply.json()["embeddings"][0] for reply in replies[:6]])
+    assert (rows[:, 0] / rows[:, 1], sizes) == (pytest.approx(range(1, 7)), [1, 5])
+
+
+def begin_upload(server, headers):
+    connection = socket.create_connection(("127.0.0.1", httpx.URL(server.url).port), timeout=30)
+    kind = "Content-Type: multipart/form-data; boundary=cut"
+    connection.sendall(
+        f"POST /enroll HTTP/1.1\r\nHost: localhost\r\n{kind}\r\n{headers}\r\n\r\n".encode()
+    )
+    return connection
+
+
+FORM = (
+    b'--cut\r\nContent-Disposition: form-data; name="name"\r\n\r\nAna\r\n'
+    b'--cut\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n'
+)
+
+
+def test_a_large_upload_is_refused_before_it_has_arrived(serving, gallery):
+    server = serving(gallery.name, "--max-upload", 0.01)
+    with begin_upload(server, "Content-Length: 999999999") as connection:
+        assert connection.recv(12) == b"HTTP/1.1 413"
+    with begin_upload(server, "Transfer-Encoding: chunked") as connection:
+        connection.sendall(b"ffffff\r\n" + FORM + bytes(20_000))
+        assert connection.recv(12) == b"HTTP/1.1 413"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_stopping_finishes_what_is_under_way_and_the_log_holds_no_secret(serving, gallery, photo):
+    server = serving(gallery.name, TERCET_TOKEN="sesame")
+    body = FORM + photo.read_bytes() + b"\r\n--cut--\r\n"
+    headers = f"Content-Length: {len(body)}\r\nAuthorization: Bearer sesame\r\nExpect: 100-continue"
+    with begin_upload(server, headers) as connection:
+        assert connection.recv(999).startswith(b"HTTP/1.1 100")
+        server.send_signal(signal.SIGTERM)
+        time.sleep(0.5)
+        connection.sendall(body)
+        assert connection.recv(12) == b"HTTP/1.1 200"
+    assert (server.wait(30), server.stderr.read()) == (0, "")
+    assert [each.name for each in gallery.identities()] == ["Ana"]
+
+
+def test_concurrent_clients_lose_no_enrolment(serving, gallery, unseen):
+    client, paths = (
+        httpx.Client(base_url=serving(gallery.name).url, timeout=60),
+        sorted(unseen.glob("*/*")),
+    )
+
+    def visit(number):
+        image = uploads(paths[number])
+        client.post("/enroll", data={"name": number}, files=image).raise_for_status()
+        return client.post("/identify", files=image).json()[0]["candidates"][0]["identity"]
+
+    with ThreadPoolExecutor(32) as clients:
+        assert list(clients.map(visit, range(128))) == list(map(str, range(128)))
+    assert len(gallery.identities()) == 128
+
+
+def test_schemathesis_finds_no_server_error(serving, gallery, few, tmp_path):
+    gallery.enroll_data(few)
+    checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+    command = [Path(sys.executable).with_name("schemathesis"), "run", "--checks", checks]
+    options = ["--max-examples", "25", "--seed", "0", "--phases", "coverage,fuzzing"]
+    done = subprocess.run(
+        [*command, f"{serving(gallery.name).url}/openapi.json", *options],
+        cwd=tmp_path, capture_output=True, text=True,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stdout
+
+
+def test_it_installs_and_serves_without_torch(serving, gallery, photo, few, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {each for some in project["optional-dependencies"].values() for each in some}
+    lines = (ROOT / "requirements-serve.txt").read_text().splitlines()
+    assert {line for line in lines if line[0] != "#"} <= declared | set(project["dependencies"])
+
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "slim"], check=True)
+    python = tmp_path / "slim" / ("Scripts" if os.name == "nt" else "bin") / "python"
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
+    for words in (["-r", ROOT / "requirements-serve.txt"], ["--no-deps", ROOT]):
+        subprocess.run([*install, *words], check=True)
+    client = httpx.Client(base_url=serving(gallery.name, python=python, PYTHONPATH="").url)
+    client.post("/enroll", data={"name": "Ana"}, files=uploads(photo))
+    assert client.post("/identify", files=uploads(photo)).json()[0]["identity"] == "Ana"
+    assert "Who is this?" in client.get("/").text
+    refused = subprocess.run(
+        [python, "-m", "tercet", "train", few, "--out", tmp_path / "m"],
+        capture_output=True,
+        text=True,
+    )
+    assert (refused.returncode, "needs torch" in refused.stderr) == (2, True)

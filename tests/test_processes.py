@@ -1,0 +1,66 @@
+"""Whole commands under torchrun."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tercet
+
+
+def torchrun(*words, restarts=0):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    options = ["--nproc-per-node", "2", "--max-restarts", str(restarts)]
+    return subprocess.run(
+        [*launcher, *options, *map(str, words)], capture_output=True, text=True, timeout=400
+    )
+
+
+def result_of(*words):
+    done = torchrun("-m", "tercet", *words, "--json")
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_embed_and_evaluate_give_one_processs_result_once(run, model, symbols, tmp_path):
+    alone, out = model.embed_data(symbols), tmp_path / "v.npz"
+    assert result_of("embed", symbols, "--model", model.location, "--out", out)["images"] == 480
+    with np.load(out) as arrays:
+        assert arrays["paths"].tolist() == alone.data.paths
+        assert arrays["embeddings"] == pytest.approx(alone.embeddings, abs=1e-5)
+    assert result_of("evaluate", out, "--table", tmp_path / "t.csv") == run.json("evaluate", out)
+
+
+def test_the_job_finishes_though_one_process_is_killed(symbols, tmp_path):
+    done = torchrun(__file__, symbols, tmp_path / "model", restarts=1)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "killed").exists()
+    assert done.stderr.count("Resuming after") == 1
+    protocol = tercet.Embedder.load(tmp_path / "model").config.protocol
+    assert (protocol["run"]["processes"], protocol["run"]["ending"]) == (2, "finished")
+    assert (
+        protocol["results"]["after training"]["map"] > protocol["results"]["before training"]["map"]
+    )
+    steps = map(json.loads, (tmp_path / "model-log.jsonl").read_text().splitlines())
+    assert [step["samples"] for step in steps] == list(range(160, 4001, 160))
+
+
+if __name__ == "__main__":
+    from tercet.training.step import Stepper
+
+    data, out = map(Path, sys.argv[1:])
+    marker, step = out.with_name("killed"), Stepper.step
+
+    def mortal(self, number, done):
+        if os.environ["RANK"] == "1" and number == 15 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        return step(self, number, done)
+
+    Stepper.step = mortal
+    tercet.train(data, out, preset="glyphs", samples=4000, device="cpu")
