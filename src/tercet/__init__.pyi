@@ -3,6 +3,8 @@ from .data.symbols import draw_symbols as draw_symbols
 from .errors import ArgumentError as ArgumentError
 from .errors import FaceError as FaceError
 from .errors import ImageError as ImageError
+from .errors import NotEnrolledError as NotEnrolledError
+from .errors import StoreError as StoreError
 from .errors import TercetError as TercetError
 from .evaluation.calibration import calibrate as calibrate
 from .evaluation.check import check as check

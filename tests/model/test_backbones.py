@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from tercet import TrainConfig
-from tercet.model.backbones import adapted, timm_network
+from tercet.model.backbones import adapted, has_stages, timm_network
 from tercet.model.preprocessing import Preprocessing
 from tercet.training.adapting import freeze_idle_parts
 
@@ -21,6 +21,8 @@ from tercet.training.adapting import freeze_idle_parts
 )
 def test_cutting_off_the_last_stage_leaves_the_stripes_and_a_network_that_learns(name):
     network = timm_network(name, Preprocessing(120, 104), pretrained=False)
+    if not has_stages(network.body):
+        pytest.skip(f"this timm does not show the stages of {name}")
     whole, cut, images = adapted(network), adapted(network, False), torch.rand(2, 3, 120, 104)
     own, stripes = whole.body.features(images)
     torch.testing.assert_close(own, network.body(images))

@@ -61,14 +61,14 @@ def test_a_part_of_a_batch_is_changed_as_it_is_within_the_whole():
 
 def test_the_centres_loss_is_a_softmax_with_a_margin():
     torch.manual_seed(0)
-    rows, classes = functional.normalize(torch.randn(12, 5)), np.arange(12) % 3
+    rows, classes = functional.normalize(torch.randn(12, 5)).requires_grad_(), np.arange(12) % 3
     table = centres.Centres(3, 5, CPU)
     table.update(rows, classes)
-    means = functional.normalize(rows.view(4, 3, 5).sum(0))
+    means = functional.normalize(rows.view(4, 3, 5).sum(0)).detach()
     logits = centres.SCALE * (rows @ means.T - centres.MARGIN * torch.eye(3)[classes])
-    torch.testing.assert_close(
-        table.loss(rows, classes), -logits.log_softmax(1)[range(12), classes].sum()
-    )
+    found, expected = table.loss(rows, classes), -logits.log_softmax(1)[range(12), classes].sum()
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each, rows) for each in (found, expected)))
 
 
 def test_more_classes_than_slots_never_borrow_each_others_centres(monkeypatch):

@@ -112,7 +112,7 @@ def test_weights_that_do_worse_than_the_start_are_never_handed_over(train, model
 
 
 def test_the_best_check_is_kept_not_the_last(train, symbols, monkeypatch):
-    scores = iter([0.5, 0.9, 0.6, 0.7, 0.1, 0.9])
+    scores = iter([0.1, 0.5, 0.9, 0.6, 0.7, 0.9])
     monkeypatch.setattr(Parts, "validate", lambda *_: next(scores))
     assert train(symbols, samples=1280)[1]["protocol"]["run"]["kept"] == 640
 

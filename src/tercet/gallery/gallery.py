@@ -202,9 +202,11 @@ class Gallery:
                 yield found if isinstance(found, ImageError) else list(islice(matches, len(found)))
 
     def identities(self) -> list[Identity]:
+        """Each name, in order, with its number of images."""
         return self._store.identities()
 
     def images(self, name: str) -> list[StoredImage]:
+        """An identity's images, with the ids that `remove` and `picture` take."""
         return self._store.images(clean_name(name))
 
     def picture(self, name: str, image: int | None = None) -> bytes | None:

@@ -46,7 +46,7 @@ class ServerStore(Store):
     VECTOR = "substr(vector_send(vector), 5)", ">f4"
 
     def __init__(self, url: str) -> None:
-        self.name, self.folder = without_password(url), None
+        self.name, self.place, self.folder = without_password(url), url, None
         self._idle: dict[int, list[psycopg.Connection]] = {}  # by process, for the sake of forks
         # With such a sign in it, part of a password would be taken for the host, and be shown.
         user = url.partition("://")[2].rpartition("@")[0]

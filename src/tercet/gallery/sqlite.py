@@ -34,7 +34,7 @@ class FileStore(Store):
 
     def __init__(self, path: PathLike) -> None:
         self.name, self.path = os.fspath(path), Path(path).resolve()
-        self.folder = self.path.parent
+        self.place, self.folder = self.path, self.path.parent
 
     def create(self, binding: Binding) -> Binding:
         try:

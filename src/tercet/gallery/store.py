@@ -53,6 +53,7 @@ class Store(ABC):
     """`name` is safe to show. `folder` is what a model's relative location starts from."""
 
     name: str
+    place: object
     folder: Path | None
     # The SQL for a vector's numbers as bytes, and their type.
     VECTOR: ClassVar[tuple[str, str]]
@@ -208,7 +209,7 @@ class Store(ABC):
         count, taken = 0, TercetError(f"{target.name} holds a gallery already. Name a new one.")
         with self.transaction() as source:
             binding = read_binding(source).moved(self.folder, target.folder)
-            if target.binding() and target.identities():
+            if self.place == target.place or (target.binding() and target.identities()):
                 raise taken
             target.create(binding)
             with target.transaction(write=True) as db:

@@ -22,6 +22,13 @@ class _Residual(nn.Sequential):
         return images + change
 
 
+class _Flatten(nn.Module):
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.requires_grad and self.training:  # in the other layout, the layers before are slow
+            maps.register_hook(lambda slope: slope.contiguous(memory_format=torch.channels_last))
+        return maps.flatten(1)
+
+
 def glyph_network(crop: Preprocessing, mean: float, std: float) -> Network:
     """Seven small convolutions. The head sees the whole last map, as a stroke's place matters."""
 
@@ -37,7 +44,7 @@ def glyph_network(crop: Preprocessing, mean: float, std: float) -> Network:
         _Residual(*convolution(64, 64)),
         *convolution(64, 128, stride=2),
         _Residual(*convolution(128, 128)),
-        nn.Flatten(),
+        _Flatten(),
         nn.Linear(128 * -(-crop.height // 8) * -(-crop.width // 8), 128, bias=False),
     )
     return Network("glyphs", body, crop, [mean], [std], "not stated")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from typing import Literal, Self, get_args
@@ -15,6 +16,7 @@ from tercet.data.images import ImageLike
 from tercet.data.reading import Data, Reading, read_data
 from tercet.errors import BrokenModelError, ImageError, require_choice, require_rate
 from tercet.faces.face import Box, Choice
+from tercet.memory import reusing_memory
 from tercet.model.card import model_card
 from tercet.model.embedded import Embedded
 from tercet.model.folder import (
@@ -142,7 +144,8 @@ class Embedder:
             for found in model.samples(paths, listed.face):
                 yield found if isinstance(found, ImageError) else (found[0].vector, found[0].digest)
 
-        kept, rows, digests = collect(listed, find, (self.dimension,), np.float32, "Embedding")
+        with nullcontext() if model is self else reusing_memory():
+            kept, rows, digests = collect(listed, find, (self.dimension,), np.float32, "Embedding")
         return Embedded(
             kept, rows, digests, np.isin(digests, self.seen.training), self.config.fingerprint
         )

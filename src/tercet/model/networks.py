@@ -6,6 +6,7 @@ import logging
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 from typing import Any, Self
 
 import safetensors.torch
@@ -113,7 +114,7 @@ def _to_onnx(network: Network) -> bytes:
     level = exporter.level
     exporter.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(None):
             program: Any = torch.onnx.export(
                 network.to(memory_format=torch.contiguous_format),
                 (network.example(),),

@@ -13,6 +13,7 @@ import pyarrow
 import pyarrow.parquet
 
 from tercet.data.dataset import PARTS, Dataset, clean_name
+from tercet.data.folders import find_images
 from tercet.data.images import Held
 from tercet.data.reading import Reading
 from tercet.errors import ArgumentError, TercetError
@@ -22,10 +23,12 @@ ROWS_AT_ONCE = 1024
 
 
 def find_parquet(source: str) -> list[Path]:
-    """The file itself, or those up to two folders deep, where the hub keeps them."""
+    """The file itself or, in a folder without images, those up to two folders deep."""
     path = Path(source)
     if not path.is_dir():
         return [path] if path.suffix.lower() == ".parquet" else []
+    if any(find_images(source)):
+        return []
     for pattern in ("*.parquet", "*/*.parquet", "*/*/*.parquet"):
         if found := sorted(each for each in path.glob(pattern) if not each.name.startswith(".")):
             return found

@@ -46,7 +46,9 @@ class Batches:
         self._sampler = PKSampler(crops.data.codes(), config.identities, config.images, config.seed)
         height, width, _ = crops.preprocessing.shape
         self._orientations = (8 if height == width else 4) if config.turns else 1
-        self.centres = Centres(len(self._sampler.sizes) * self._orientations, dimension, device)
+        self.centres = Centres(
+            len(self._sampler.sizes) * self._orientations, dimension, device, config.bfloat16
+        )
         self._reader = ThreadPoolExecutor(1, thread_name_prefix="tercet")
         self._begin(0)
         self._queue(self._choose(0, 0))

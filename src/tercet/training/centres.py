@@ -18,7 +18,10 @@ SCALE, MARGIN = 16.0, 0.1
 
 
 class Centres:
-    def __init__(self, classes: int, dimension: int, device: torch.device) -> None:
+    def __init__(
+        self, classes: int, dimension: int, device: torch.device, bfloat16: bool = False
+    ) -> None:
+        self._precision = torch.bfloat16 if bfloat16 else torch.float32
         self.rows = torch.zeros(min(classes, MOST_CENTRES), dimension, device=device)
         self.owners = torch.full((len(self.rows),), -1)
 
@@ -37,9 +40,19 @@ class Centres:
         """Summed over the rows: how far each is from picking its own centre out of all."""
         own = torch.as_tensor(np.flatnonzero(self._holds(classes)), device=rows.device)
         slots = torch.as_tensor(classes % len(self.rows), device=rows.device)[own]
-        cosines = rows[own] @ self.rows.T
-        cosines[torch.arange(len(own), device=rows.device), slots] -= MARGIN
-        return functional.cross_entropy(SCALE * cosines, slots, reduction="sum")
+        centres = self.rows.to(self._precision)
+        with (
+            torch.no_grad()
+        ):  # by hand, it takes half the passes over the logits that autograd does
+            logits = ((SCALE * rows[own]).to(self._precision) @ centres.T).float()
+            mine = torch.arange(len(own), device=rows.device), slots
+            logits[mine] -= SCALE * MARGIN
+            chances = logits.softmax(1)
+            value = -chances[mine].log().sum()
+            chances[mine] -= 1
+            gradient = SCALE * (chances.to(self._precision) @ centres).float()
+        linear = (rows[own] * gradient).sum()
+        return value + (linear - linear.detach())
 
     def near(self, classes: Codes, count: int) -> Codes:
         """The classes nearest to each of these, or −1 where a centre is not known yet."""

@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from tercet.errors import BrokenModelError
+from tercet.memory import reusing_memory
 from tercet.model.networks import Network
 from tercet.processes import current_team
 from tercet.progress import progress_bar, say
@@ -68,7 +69,7 @@ class Fit:
             self.weights, self.watch = saved["weights"], Watch(**saved["watch"])
             say(f"Resuming after {sum(each.samples for each in self.trials):,} samples.")
         current_team().by_first(self.records.start_log)
-        with _first_ctrl_c_sets(self.stop):
+        with _first_ctrl_c_sets(self.stop), reusing_memory():
             for number, margin in enumerate(self.config.margins):
                 if number == len(self.trials):
                     self.trials.append(Trial(margin))

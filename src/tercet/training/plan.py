@@ -18,7 +18,7 @@ from tercet.training.adapting import adapt, freeze_idle_parts
 from tercet.training.config import TrainConfig
 from tercet.training.parts import Parts
 from tercet.training.presets import Facts, settle_images, settle_learning
-from tercet.training.starts import Start
+from tercet.training.starts import Start, as_model
 
 _SPLITS = {
     "identity": "Split by identity",
@@ -56,6 +56,9 @@ class Plan:
         network.views, config = 1, settle_learning(config, facts)
         freeze_idle_parts(network, config)
         return cls(start, parts, config, network)
+
+    def validate(self, network: Network) -> float:
+        return self.parts.validate(as_model(network, bool(self.config.bfloat16)))
 
     def settings(self) -> dict[str, Any]:
         """As a model records them. One that is shared should name no path."""

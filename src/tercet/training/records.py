@@ -64,7 +64,7 @@ class Records:
     def require_same(self, run: dict[str, Any]) -> None:
         """A run may only go on with the data and the settings that it began with."""
         for name, value in run.items():
-            if self.saved and (earlier := self.saved["run"].get(name)) != value:
+            if self.saved and (earlier := self.saved["run"].get(name, value)) != value:
                 change = f"{option_name(name)} was {earlier}, and would now be {value}"
                 raise TercetError(
                     f"Cannot resume from {self.checkpoint}: "

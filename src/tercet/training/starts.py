@@ -98,7 +98,10 @@ def _continued(data: Dataset, config: TrainConfig, base: Embedder) -> Start:
             f"{config.backbone} has no weights that tercet can train further. Add --freeze to "
             "train a head on top of it."
         )
-    fixed: dict[str, Any] = {"size": None, "strokes": network.crop.strokes}
+    fixed: dict[str, Any] = {"strokes": network.crop.strokes}
+    height, width, _ = network.crop.shape
+    if config.size and abs(config.size - (height * width) ** 0.5) > 8:
+        raise ArgumentError(f"{config.backbone} keeps its own size, {width}×{height}.")
     if network.name != "glyphs":
         fixed["last_stage"] = base.config.architecture.last_stage
     for name, value in fixed.items():

@@ -103,17 +103,15 @@ def train(
         fit = Fit(plan.parts, plan.config, records, plan.identity(), callback)
         records.require_same(fit.identity)
         plan.announce()
+        first = plan.validate(plan.start.network)  # now, as it may compile, which is no training
         fit.run(plan.network)
         say("Measuring on the test part, and writing the model.")
-        return _hand_over(plan, fit, reading)
+        return _hand_over(plan, fit, _winner(plan, fit, first), reading)
 
 
-def _hand_over(plan: Plan, fit: Fit, reading: Reading) -> Trained:
+def _hand_over(plan: Plan, fit: Fit, learned: Network | None, reading: Reading) -> Trained:
     start, parts, records, best = plan.start, plan.parts, fit.records, fit.best
-    plan, learned = (
-        replace(plan, config=replace(plan.config, margin=best.margin)),
-        _winner(plan, fit),
-    )
+    plan = replace(plan, config=replace(plan.config, margin=best.margin))
     network = learned or start.network
     seen = Seen(np.concatenate([start.seen.training, parts.remembered()]))
     measured = replace(as_model(network), location=str(records.out), seen=seen)
@@ -156,18 +154,14 @@ def _hand_over(plan: Plan, fit: Fit, reading: Reading) -> Trained:
     return result
 
 
-def _winner(plan: Plan, fit: Fit) -> Network | None:
-    """The trained network, unless it does worse on validation than the one that it began as."""
+def _winner(plan: Plan, fit: Fit, first: float) -> Network | None:
+    """The trained network, unless it does worse on validation than the `first` one did."""
     if fit.weights is None:
         return None
     network = copy.deepcopy(plan.network)
     network.load_state_dict(fit.weights)
     network.views = plan.config.views or 1
-    first, last = (
-        plan.parts.validate(as_model(each, bool(plan.config.bfloat16)))
-        for each in (plan.start.network, network)
-    )
-    return network if last >= first else None
+    return network if plan.validate(network) >= first else None
 
 
 def _raw_pixels(parts: Parts) -> Retrieval:
