@@ -30,6 +30,7 @@ RIVALS = [
     ),
     {**PLAIN, "loss": "contrastive"},
     {"centres": 0},
+    {"look_alikes": 1},
     {},
 ]
 

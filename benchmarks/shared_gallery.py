@@ -59,6 +59,9 @@ def main():
     index, memory = gallery._current_index(), Index(names, vectors)
     print(f"Opening it took {time.perf_counter() - start:.1f} s.")
 
+    limits = (each.crowd.tail.at(0.01) for each in (index, memory))
+    print("The gallery's threshold is {:.3f}, and with exact search {:.3f}.".format(*limits))
+
     def scan(query):
         with gallery._store.transaction() as db:
             return db.execute(

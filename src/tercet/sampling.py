@@ -69,7 +69,7 @@ class Pass:
         sizes, taken = self._sizes[identities, None], self.taken[identities, None]
         places = self._places[identities, :1] + (taken + self._steps) % sizes
         self.taken[identities] += len(self._steps)
-        return self._rows[places[self._steps < sizes]]  # type: ignore[no-any-return]
+        return self._rows[places[self._steps < sizes]]
 
 
 def _deal(sampler: PKSampler, random: np.random.Generator) -> Array:

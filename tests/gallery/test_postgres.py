@@ -86,6 +86,7 @@ def test_a_large_gallery_answers_through_hnsw_as_a_file_does(database, tmp_path,
         assert found.distance == pytest.approx(expected.distance, abs=1e-5)
         assert found.threshold == pytest.approx(expected.threshold, rel=0.1)
     assert isinstance(indexed._index, hnsw.ServerIndex)
+    assert indexed._index.survey(None)[1] is False  # the copy left one on the server
 
     other = Gallery(database, MODEL)
     other.remove("7")

@@ -78,7 +78,10 @@ def test_a_bad_image_gets_its_cause_and_a_path_is_never_opened(gallery, photo):
     for route in ("/identify", "/embed", "/enroll"):
         reply = client.post(route, data={"name": "B"}, files={"images": (str(photo), b"<html>")})
         assert (reply.status_code, "it is not a JPEG" in reply.json()["detail"]) == (422, True)
-        assert client.post(route, data={"name": "B", "images": str(photo)}).status_code == 422
+        reply = client.post(route, data={"name": "B", "images": str(photo)})
+        assert (reply.status_code, "images=@" in reply.json()["detail"]) == (422, True)
+    for stray in ({"data": {"false_accepts": 1e-6}}, {"params": {"false-accepts": 1e-6}}):
+        assert client.post("/identify", files=uploads(photo), **stray).status_code == 422
     assert len(gallery.identities()) == 1
 
 

@@ -21,13 +21,21 @@ from tercet.training.parts import Parts
 def test_training_beats_pixels_and_its_start_on_held_out_identities(trained, model, unseen):
     assert trained.after.map > max(trained.before.map, trained.pixels.map) + 0.3
     assert trained.verdict.startswith("Training helped")
+    assert (
+        f"accepts {trained.after.verification.at_threshold.tar:.0%} of the true" in trained.verdict
+    )
     assert (trained.after.held_out, trained.after.closed_set) == (True, False)
     assert tercet.evaluate(unseen, model).recall_at_1 > 0.8
     assert Path(trained.report).parent == Path(trained.model).parent
     recorded = {
         key: model.config.protocol[key] for key in ("margin", "mining", "reduction", "seed")
     }
-    assert recorded == {"margin": 0.2, "mining": "semihard", "reduction": "active", "seed": 0}
+    assert recorded == {
+        "margin": 0.2,
+        "mining": "nearest-farther",
+        "reduction": "active",
+        "seed": 0,
+    }
     assert model.calibration.identities == 20
 
 
@@ -186,6 +194,7 @@ def test_plenty_of_data_may_drop_a_backbones_last_stage(unseen, tmp_path, monkey
         ({"backbone": "pixels"}, "Add --freeze"),
         ({"preset": "cats"}, "Unknown preset 'cats'"),
         ({"epochs": 3}, "Unknown setting 'epochs'"),
+        ({"minuts": 3}, "Is it 'minutes'"),
         ({"backbone": "resnet19"}, "no backbone named 'resnet19'"),
     ],
 )

@@ -70,7 +70,9 @@ def check(
             show("\n  ".join([f"{title} ({len(lines):,}):", *lines]))
     if result.wrong_labels is not None and result.look_alikes is not None:
         _show_suspects(result.wrong_labels, result.look_alikes)
-    return show(result.obstacle or "It is fit to train on.")
+    return show(
+        result.obstacle or ("Nothing here stops training." if model else "It is fit to train on.")
+    )
 
 
 def _show_suspects(wrong: list[Any], alike: list[Any]) -> None:
@@ -84,7 +86,10 @@ def _show_suspects(wrong: list[Any], alike: list[Any]) -> None:
         ["separation", "identity", "identity"],
         [[f"{each.separation:.2f}", *each.identities] for each in alike[:SUSPECTS_SHOWN]],
     )
-    show("--json lists more of both, and --report FILE.html shows their pictures.\n")
+    show(
+        "\nThese are only the likeliest, and a weak model suspects good labels too. --json lists "
+        "more,\nand --report FILE.html shows their pictures, for you to judge.\n"
+    )
 
 
 @with_settings

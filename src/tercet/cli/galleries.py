@@ -141,7 +141,7 @@ def _source(match: "Match") -> str:
             "The threshold is the publisher's, whatever --false-accepts asks. "
             "For one that follows it, see: tercet calibrate --help"
         )
-    estimated = ", as an estimate: too few identities are at hand to measure so low a rate"
+    estimated = ", as an estimate: too few identities are at hand to measure --false-accepts"
     return f"The threshold is from the {match.threshold_source}{estimated * match.estimated}."
 
 

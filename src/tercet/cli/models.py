@@ -28,6 +28,7 @@ from tercet.outputs import plain, require_free
 from tercet.processes import current_team
 from tercet.progress import say
 from tercet.training.config import TrainConfig
+from tercet.training.protocols import with_overrides
 
 
 @with_settings
@@ -40,7 +41,7 @@ def train(
         str | None,
         typer.Option(
             metavar="FILE.toml | MODEL",
-            help="Take the settings from a file, or repeat a model's run. Options go before them.",
+            help="Take the settings from a file, or repeat a model's run. Options override them.",
         ),
     ] = None,
     resume: Annotated[
@@ -53,10 +54,10 @@ def train(
     json: Json = False,
 ) -> None:
     """Train an embedding, and say whether it helped."""
+    training, reading = with_overrides(config, None, typed(context, training, reading))
     from tercet.report.tables import side_by_side
 
-    settings = typed(context, training, reading)
-    result = tercet.train(data, out, config, overwrite=overwrite, resume=resume, **settings)
+    result = tercet.train(data, out, training, reading=reading, overwrite=overwrite, resume=resume)
     name_skipped(result.skipped)
     if json:
         return show_json(result)

@@ -278,7 +278,7 @@ class Gallery:
     def _missing(self) -> TercetError:
         return TercetError(
             f"There is no gallery at {self.name}. To start one, run: "
-            f"tercet enroll {self.name} DATA --model MODEL"
+            f"tercet enroll {self.name} DATA --model MODEL, or give serve a --model."
         )
 
     def _add(self, entries: list[Entry]) -> tuple[int, list[Notice]]:

@@ -241,8 +241,7 @@ class Store(ABC):
             query = "SELECT id, file FROM images WHERE name = ? ORDER BY id"
             if not (rows := db.execute(query, (name,)).fetchall()):
                 raise NotEnrolledError(
-                    f"{self.name} has no identity named {name}. See: tercet gallery list "
-                    f"{self.name}"
+                    f"{self.name} has no identity named {name}. Letter case counts."
                 )
             found += [StoredImage(*row) for row in rows]
         chosen = [each for each in found if image in (None, each.id)]

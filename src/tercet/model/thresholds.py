@@ -108,7 +108,7 @@ class Crowd:
         """From some identities' distances to the nearest other and, if that is a copy, the next."""
         if len(distances) < FEWEST_ENROLLED:
             return None
-        first, second = distances.reshape(-1, 2).T
+        first, second = distances.T
         return cls._fit(np.sort(np.where(first < _copy_floor(first), second, first)))
 
     @classmethod

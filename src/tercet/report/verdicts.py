@@ -3,10 +3,13 @@
 from tercet.evaluation.measure import Comparison, Evaluation
 from tercet.metrics.intervals import Difference
 from tercet.metrics.retrieval import Retrieval
+from tercet.model.thresholds import FAR
 
+FEW_PASSES, USEFUL_RATE = 3, 0.4
 _ENDINGS = {
     "collapsed": "Training collapsed: every image got nearly the same vector, and the loss sat at "
-    "the margin. Try --mining semihard or a lower --learning-rate, and look for wrong labels.",
+    "the margin. Try --mining nearest-farther or a lower --learning-rate, and look for wrong "
+    "labels.",
     "diverged": "Training diverged: the loss became NaN. Try a lower --learning-rate.",
     "exhausted": "Training stopped early, with no active triplets left: the training identities "
     "are too easy for it now. For more to learn from, try a larger --margin, a stronger --augment, "
@@ -39,6 +42,32 @@ def comparison_verdict(result: Comparison) -> str:
 
 
 def training_verdict(
+    rows: tuple[Retrieval, Retrieval, Evaluation], gain: Difference, ending: str, trained: bool,
+    passes: float,
+) -> str:  # fmt: skip
+    """`rows` are of raw pixels, before and after. `passes` is how often each image was seen."""
+    pixels, before, after = rows
+    sentences = [_outcome(before, after, gain, ending, trained)]
+    if after.map < pixels.map:
+        sentences.append(
+            "Raw pixels do better than this model. Is its --preset right for the images?"
+        )
+    if ending == "finished" and passes < FEW_PASSES:
+        sentences.append(f"The budget allowed only {passes:.1f} passes over the images.")
+    if at := after.verification.at_threshold:
+        sentences.append(
+            f"At its threshold for a false-accept rate of {FAR:.1%}, it accepts "
+            f"{at.tar:.0%} of the true pairs."
+        )
+        if at.tar < USEFUL_RATE:
+            sentences.append(
+                "So it will often answer unknown. More identities and more --minutes help, and for "
+                "faces, --preset faces --freeze."
+            )
+    return " ".join(sentences)
+
+
+def _outcome(
     before: Retrieval, after: Evaluation, gain: Difference, ending: str, trained: bool
 ) -> str:
     opening = f"{_ENDINGS[ending]} " if ending in _ENDINGS else ""

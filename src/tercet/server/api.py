@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal, TypeVar
 
-from fastapi import APIRouter, Form, Query, Response, UploadFile
+from fastapi import APIRouter, Depends, Form, Query, Request, Response, UploadFile
 
 from tercet.data.dataset import Skipped
 from tercet.data.images import Held
@@ -30,13 +30,19 @@ from tercet.server.replies import (
 )
 
 MOST_IMAGES = 256
+FORM_FIELDS = {"images", "name", "first", "second"}
+QUERY_FIELDS = {"false_accepts", "far", "face", "search", "offset", "limit", "name", "image"}
 
 Rate = Annotated[float, Query(gt=0, lt=1)]
 Result = TypeVar("Result")
 
 
 def routes(gallery: Gallery, usual_false_accepts: float) -> APIRouter:
-    api, model, batched = APIRouter(responses=REFUSALS), gallery.model, Batcher()
+    api, model, batched = (
+        APIRouter(responses=REFUSALS, dependencies=[Depends(_refuse_strays)]),
+        gallery.model,
+        Batcher(),
+    )
     # Decoding can take much memory, and writers take turns anyway, so both get few threads.
     comparing, writing = ThreadPoolExecutor(cores()), ThreadPoolExecutor(1)
 
@@ -131,6 +137,16 @@ def routes(gallery: Gallery, usual_false_accepts: float) -> APIRouter:
         return Response(found, media_type="image/png" if b"PNG" in found[:4] else "image/jpeg")
 
     return api
+
+
+async def _refuse_strays(request: Request) -> None:
+    """An option in the wrong place would be passed over, and its sender would never know."""
+    if request.method == "POST" and (strays := (await request.form()).keys() - FORM_FIELDS):
+        raise ArgumentError(
+            f"The form has no field {min(strays)}. Options go in the query, as in ?face=largest."
+        )
+    if strays := request.query_params.keys() - QUERY_FIELDS:
+        raise ArgumentError(f"The query has no parameter {min(strays)}. See /openapi.json.")
 
 
 async def _on(threads: ThreadPoolExecutor, call: Callable[..., Result], *arguments: Any) -> Result:

@@ -80,7 +80,13 @@ def reply(result: Any, status: int = 200) -> Response:
 
 async def refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
-        causes = (f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
-        return reply(Refusal("; ".join(causes)), 422)
+        return reply(Refusal(" ".join(map(_cause, error.errors()))), 422)
     statuses = {NotEnrolledError: 404, StoreError: 503, BrokenModelError: 503}
     return reply(Refusal(str(error)), statuses.get(type(error), 422))  # type: ignore[arg-type]
+
+
+def _cause(fault: dict[str, Any]) -> str:
+    field = fault["loc"][:2][-1]
+    if "UploadFile" in fault["msg"]:
+        return f"{field} must be an uploaded file. With curl, that is -F {field}=@photo.jpg."
+    return f"{field}: {fault['msg']}."

@@ -82,7 +82,7 @@ PRESETS: dict[str | None, Preset] = {
 }
 
 _COMMON = {
-    "mining": "semihard", "centres": 0, "identities": 16, "images": 4, "look_alikes": 1,
+    "mining": "nearest-farther", "centres": 0, "identities": 16, "images": 4, "look_alikes": 1,
     "augment": 1, "optimizer": "adamw", "weight_decay": 0.05,
 }  # fmt: skip
 RECIPES: dict[str, dict[str, Any]] = {

@@ -1,5 +1,6 @@
 """Settings from a TOML file, or from the protocol that a model recorded."""
 
+import difflib
 import os
 import tomllib
 from dataclasses import fields, replace
@@ -19,7 +20,7 @@ _KNOWN = [each.name for kind in (TrainConfig, Reading) for each in fields(kind)]
 def with_overrides(
     config: TrainConfig | PathLike | None, reading: Reading | None, settings: dict[str, Any]
 ) -> tuple[TrainConfig, Reading]:
-    """The settings that are given by name go before those of `config`."""
+    """The settings that are given by name override those of `config`."""
     if not isinstance(config, TrainConfig | None):
         stored = _read(Path(config))
         try:
@@ -28,7 +29,9 @@ def with_overrides(
             raise ArgumentError(f"In {os.fspath(config)}: {error}") from error  # type: ignore[arg-type]
         reading = reading or own
     if unknown := settings.keys() - _KNOWN:
-        raise ArgumentError(f"Unknown setting {min(unknown)!r}. Choose from: {', '.join(_KNOWN)}.")
+        close = difflib.get_close_matches(min(unknown), _KNOWN, 1)
+        way_out = f"Is it {close[0]!r}?" if close else f"Choose from: {', '.join(_KNOWN)}."
+        raise ArgumentError(f"Unknown setting {min(unknown)!r}. {way_out}")
     if settings.get("minutes") or settings.get("samples"):  # a budget replaces either kind
         settings = {"minutes": None, "samples": None, **settings}
 

@@ -16,6 +16,7 @@ from tercet.model.folder import CONFIG, read_description, require_free_folder
 from tercet.outputs import PathLike, numbered, replacing
 from tercet.progress import say
 from tercet.settings import option_name
+from tercet.training.config import TrainConfig
 from tercet.training.health import Step
 
 FORMAT = 1
@@ -60,6 +61,13 @@ class Records:
         if resume and not saved:
             say(f"There is no {checkpoint} to resume from, so the run starts from the beginning.")
         return cls(out, overwrite, report, log, checkpoint, saved)
+
+    def fill(self, config: TrainConfig) -> TrainConfig:
+        """A run goes on with the settings that it had, even if the defaults would now differ."""
+        earlier = dict(self.saved["run"] if self.saved else {})
+        if config.minutes or config.samples:
+            earlier |= {"minutes": None, "samples": None}
+        return config.filled(**earlier)
 
     def require_same(self, run: dict[str, Any]) -> None:
         """A run may only go on with the data and the settings that it began with."""

@@ -109,7 +109,12 @@ def _continued(data: Dataset, config: TrainConfig, base: Embedder) -> Start:
             raise ArgumentError(f"{config.backbone} keeps its own {name.replace('_', ' ')}.")
     inputs = load_crops(data, network.crop)
     return Start(
-        config.filled(**fixed), f"{config.backbone} further", network, inputs, True, base.seen
+        config.filled(views=network.views, **fixed),
+        f"{config.backbone} further",
+        network,
+        inputs,
+        True,
+        base.seen,
     )
 
 

@@ -96,7 +96,7 @@ def train(
     with together() as team, torch.random.fork_rng(devices=[]):
         device, resume = find_device(config.device), restarted() or resume
         records = team.by_first(lambda: Records.claim(out, overwrite, resume))
-        listed = read_data(data, reading)
+        config, listed = records.fill(config), read_data(data, reading)
         require_triplets(listed)
         torch.manual_seed(config.seed)
         plan = Plan.of(start_from(listed, config), device)
@@ -126,14 +126,16 @@ def _hand_over(plan: Plan, fit: Fit, learned: Network | None, reading: Reading) 
     after = assess(held_out.take(parts.rows(TEST)), gallery, measured, Measuring())
     before = score(parts.test, parts.gallery, as_model(start.network))
 
-    gain = differences(before, after)
+    pixels, gain = _raw_pixels(parts), differences(before, after)
     stopped = fit.trials[-1].ending == "interrupted"
     ending = "interrupted" if stopped else best.ending or "finished"
+    passes = best.samples / len(parts.training)
+    verdict = training_verdict((pixels, before, after), gain["map"], ending, bool(learned), passes)
     result = Trained(
         str(records.out), str(records.report), str(records.log),
-        training_verdict(before, after, gain["map"], ending, learned is not None), ending,
+        verdict, ending,
         sum(each.samples for each in fit.trials), sum(each.seconds for each in fit.trials),
-        _raw_pixels(parts), before, after, gain, fit.trials, parts.sizes, plan.config,
+        pixels, before, after, gain, fit.trials, parts.sizes, plan.config,
         start.inputs.data.skipped, parts.duplicates,
     )  # fmt: skip
     protocol = _protocol(plan, reading, result, best.kept if learned else 0)

@@ -177,14 +177,15 @@ document.ondragover = document.ondrop = (event) => event.preventDefault(); // or
 
 // Enrol someone
 
-function offer(images, face, text) {
-  toEnrol = { images, face };
-  showImage($("#enrol-preview"), images);
+// The picture may be a promise, so that a quick Enter never enrols the one before it.
+async function offer(picture, face, text) {
+  toEnrol = { picture, face };
   tell("enrol", text);
+  showImage($("#enrol-preview"), await picture);
 }
 
-async function offerFace([left, top, width, height]) {
-  const face = await snapshot($("#photo"), left - width / 2, top - height / 2, 2 * width, 2 * height);
+function offerFace([left, top, width, height]) {
+  const face = snapshot($("#photo"), left - width / 2, top - height / 2, 2 * width, 2 * height);
   offer(face, "central", "Give a name to enrol this face.");
   $("#name").focus();
 }
@@ -193,9 +194,9 @@ $("#enrol-preview").onerror = (event) => (event.target.hidden = true);
 $("#enrol form").onsubmit = (event) => {
   event.preventDefault();
   if (!toEnrol) return tell("enrol", "Choose a photo first.", "error");
-  const [name, { images, face }] = [$("#name").value.trim(), toEnrol];
+  const [name, { picture, face }] = [$("#name").value.trim(), toEnrol];
   working("enrol", "Enrolling…", async () => {
-    const { enrolled, notices } = await call("POST", "enroll", { face }, { name, images });
+    const { enrolled, notices } = await call("POST", "enroll", { face }, { name, images: await picture });
     const notes = notices.map((each) => ` Note that ${each.notice}.`).join("");
     tell("enrol", (enrolled ? `Enrolled ${name}.` : `${name} has this photo already.`) + notes, "answer");
     $("#name").value = "";
