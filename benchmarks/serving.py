@@ -73,12 +73,13 @@ async def speed(port, gallery, images):
     )
 
     direct = served = 0
-    for some in (images[i:TIMED:3] for i in range(3)):
+    for _ in range(2):
         start = time.perf_counter()
-        list(gallery.identify_each(some))
-        direct += time.perf_counter() - start
-        served += await crowd(
-            port, some, lambda client, each: client("POST /identify", images=each)
+        list(gallery.identify_each(images))
+        direct += (time.perf_counter() - start) / 2
+        served += (
+            await crowd(port, images, lambda client, each: client("POST /identify", images=each))
+            / 2
         )
     row(
         "images per second",

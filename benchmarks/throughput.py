@@ -66,7 +66,7 @@ def main():
     whole = {"last_stage": True, "frozen_stem": False}
     for name, settings in ("whole", whole), ("the default", {}):
         with tempfile.TemporaryDirectory() as scratch:
-            run = tercet.train(photos, Path(scratch, "m"), minutes=0.3, held_out=0.01, **settings)
+            run = tercet.train(photos, Path(scratch, "m"), minutes=0.4, held_out=0.01, **settings)
             start = time.perf_counter()
             found = tercet.Embedder.load(run.model).embed_data(photos)
             ours = run.samples / run.seconds, len(found.data) / (time.perf_counter() - start)

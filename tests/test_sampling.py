@@ -61,3 +61,10 @@ def test_mapped_labels_with_gaps_are_sampled_without_an_object_for_each(tmp_path
     tracemalloc.stop()
     assert set(Counter(labels[batch]).values()) == {4}
     assert peak < 16 * len(labels)
+
+
+def test_any_two_images_of_an_identity_meet_equally_often():
+    sampler, met = tercet.PKSampler(np.arange(40) % 2, 2, 4), np.zeros((40, 40))
+    for batch in (batch for _ in range(1500) for batch in sampler):
+        met[np.ix_(batch, batch)] += 1
+    assert met[::2, ::2][np.triu_indices(20, 1)] == pytest.approx(1500 * 3 / 19, rel=0.25)

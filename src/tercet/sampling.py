@@ -9,6 +9,8 @@ from tercet.counting.jit import Array, kernel
 from tercet.errors import ArgumentError
 from tercet.labels import as_list, encode
 
+SHUFFLE_ROUNDS = 16
+
 
 class PKSampler:
     """A `batch_sampler` for a DataLoader: `identities` identities, with `images` images of each.
@@ -19,11 +21,9 @@ class PKSampler:
     """
 
     def __init__(self, labels: Any, identities: int = 32, images: int = 4, seed: int = 0) -> None:
-        self.codes = _codes_of(labels)
-        self.sizes: Array = np.zeros(
-            int(self.codes.max(initial=0)) + 1, _index_type(len(self.codes))
-        )
-        _count(self.codes, self.sizes)
+        codes = _codes_of(labels)
+        self.sizes: Array = np.zeros(int(codes.max(initial=0)) + 1, _index_type(len(codes)))
+        grouped = _count(codes, self.sizes)
         if identities < 2 or images < 2:
             raise ArgumentError(
                 "A triplet needs two identities and two images of one of them, "
@@ -32,6 +32,11 @@ class PKSampler:
         if identities > (named := np.count_nonzero(self.sizes)):
             raise ArgumentError(f"identities={identities}, but the labels name only {named}.")
         self.identities, self.images, self.seed = identities, images, seed
+        # An identity's rows are rows[start : start + size]. Labels that are in order need no list.
+        self.starts = np.cumsum(self.sizes, dtype=self.sizes.dtype) - self.sizes
+        self.rows = np.empty(0 if grouped else len(codes), self.sizes.dtype)
+        if not grouped:
+            _group(codes, self.starts.copy(), self.rows)
         self._epoch, turns = 0, -(-self.sizes // images)
         self._batches = int(max(-(-turns.sum() // identities), turns.max()))
 
@@ -50,26 +55,19 @@ class PKSampler:
 
 
 class Pass:
-    """Each batch's `identities`, and each identity's images in a random order."""
+    """Each batch's `identities`, and how many of each identity's images have been `taken`."""
 
     def __init__(self, sampler: PKSampler, epoch: int) -> None:
         random = np.random.default_rng([sampler.seed % 2**64, epoch])
-        self._sizes, self._steps = sampler.sizes, np.arange(sampler.images)
+        self._sampler, self._key = sampler, random.integers(2**64, dtype=np.uint64)
         self.identities = _deal(sampler, random)
-        # Side by side, an identity's start and count cost one miss of the cache, not two.
-        self._places = np.zeros((len(self._sizes), 2), self._sizes.dtype)
-        np.cumsum(self._sizes[:-1], out=self._places[1:, 0])
-        self._rows = np.zeros(len(sampler.codes), self._sizes.dtype)
-        _shuffle_within(sampler.codes, self._places, self._rows, random)
-        self.taken = self._places[:, 1]
-        self.taken[:] = 0
+        self.taken = np.zeros(len(sampler.sizes), sampler.sizes.dtype)
 
     def next_images(self, identities: Array) -> Array:
         """The rows of each identity's next few images. After its last, it starts over."""
-        sizes, taken = self._sizes[identities, None], self.taken[identities, None]
-        places = self._places[identities, :1] + (taken + self._steps) % sizes
-        self.taken[identities] += len(self._steps)
-        return self._rows[places[self._steps < sizes]]
+        sampler, chosen = self._sampler, np.array(identities, np.int64)
+        places = _draw(chosen, sampler.starts, sampler.sizes, self.taken, sampler.images, self._key)
+        return sampler.rows[places] if len(sampler.rows) else places
 
 
 def _deal(sampler: PKSampler, random: np.random.Generator) -> Array:
@@ -105,17 +103,58 @@ def _index_type(count: int) -> type:
 
 
 @kernel
-def _count(codes: Array, sizes: Array) -> None:
-    for code in codes:
-        sizes[code] += 1
+def _count(codes: Array, sizes: Array) -> bool:
+    """Also tells whether the codes are in order."""
+    grouped = True
+    for row in range(len(codes)):
+        sizes[codes[row]] += 1
+        grouped &= codes[max(row - 1, 0)] <= codes[row]
+    return grouped
 
 
 @kernel
-def _shuffle_within(codes: Array, places: Array, rows: Array, random: np.random.Generator) -> None:
-    """A counting sort in which each row swaps with a random earlier one of its identity."""
-    for row in range(len(codes)):
-        start, count = places[codes[row], 0], places[codes[row], 1]
-        other = start + int(random.random() * (count + 1))
-        rows[start + count] = rows[other]
-        rows[other] = row
-        places[codes[row], 1] = count + 1
+def _group(codes: Array, ends: Array, rows: Array) -> None:
+    """A counting sort. In two loops, neither's misses of the cache wait for the other's."""
+    places = np.empty(4096, rows.dtype)
+    for first in range(0, len(codes), len(places)):
+        some = codes[first : first + len(places)]
+        for i in range(len(some)):
+            places[i] = ends[some[i]]
+            ends[some[i]] += 1
+        for i in range(len(some)):
+            rows[places[i]] = first + i
+
+
+@kernel
+def _draw(
+    identities: Array, starts: Array, sizes: Array, taken: Array, images: int, key: np.uint64
+) -> Array:
+    places, count = np.empty(len(identities) * images, np.int64), 0
+    for each in identities:
+        for turn in range(taken[each], taken[each] + min(images, sizes[each])):
+            places[count] = starts[each] + _shuffled(
+                turn % sizes[each], sizes[each], _mix(key, each)
+            )
+            count += 1
+        taken[each] += images
+    return places[:count]
+
+
+@kernel
+def _shuffled(place: int, size: int, key: np.uint64) -> int:
+    """Where a shuffle that is never stored puts a place: swap-or-not (Hoang and others, 2012)."""
+    for turn in range(SHUFFLE_ROUNDS):
+        own = _mix(key, turn)
+        partner = (np.int64(own >> np.uint64(2)) - place) % size
+        if _mix(own, max(place, int(partner))) >> np.uint64(63):
+            place = int(partner)
+    return place
+
+
+@kernel
+def _mix(key: np.uint64, number: int) -> np.uint64:
+    """SplitMix64's hash."""
+    bits = key + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

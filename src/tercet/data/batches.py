@@ -14,13 +14,16 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 BATCH = 64
+# A network's threads wait for each other, so it runs faster in turns with the decoders than beside
+# them. A turn is so many images.
+STRETCH = 512
 TINY_SECONDS = 3e-4
 
 
 def in_batches(
-    prepare: Callable[[Item], Result], items: Sequence[Item]
+    prepare: Callable[[Item], Result], items: Sequence[Item], stretch: int = STRETCH
 ) -> Iterator[list[Result | ImageError]]:
-    """Prepare the items in order, a few batches ahead, on as many threads as there are cores."""
+    """Prepare the items in order, in batches, on as many threads as there are cores."""
 
     def attempt(item: Item) -> Result | ImageError:
         try:
@@ -47,6 +50,6 @@ def in_batches(
         while ahead:
             ahead.extend(islice(pieces, 1))
             batch += ahead.popleft().result()
-            if len(batch) >= BATCH or not ahead:  # a few items go to all threads, but in one batch
+            if len(batch) >= stretch or not ahead:
                 yield batch
                 batch = []

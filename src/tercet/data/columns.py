@@ -13,10 +13,14 @@ AT_ONCE = 4096
 
 @dataclass(frozen=True, eq=False)
 class Column(Sequence[str]):
-    """Entry i is `values[rows[i]]`, from an Arrow array. Without `rows`, it is `values[i]`."""
+    """Entry i is `values[rows[i]]`, from an Arrow array. Without `rows`, it is `values[i]`.
+
+    In a `whole` column, every value is known to occur.
+    """
 
     values: Any
     rows: Codes | None = None
+    whole: bool = False
 
     def __len__(self) -> int:
         return len(self.values if self.rows is None else self.rows)
@@ -31,7 +35,7 @@ class Column(Sequence[str]):
             yield from self[first : first + AT_ONCE]
 
     def take(self, rows: Codes) -> Self:
-        return replace(self, rows=self._places(rows))
+        return replace(self, rows=self._places(rows), whole=False)
 
     def _places(self, rows: Codes) -> Codes:
         return rows if self.rows is None else self.rows[rows]
@@ -49,6 +53,8 @@ def coded(column: Sequence[str]) -> tuple[Sequence[str], Codes]:
     if not isinstance(column, Column) or column.rows is None:
         distinct, (codes,) = encode(list(column))
         return distinct, codes
+    if column.whole:
+        return Column(column.values), column.rows
     present = np.zeros(len(column.values), bool)
     present[column.rows] = True
     names = Column(column.values, np.flatnonzero(present))

@@ -71,7 +71,7 @@ def read_pack(source: str) -> Dataset:
                 raise ValueError(f"{file.name} is missing or has the wrong size")
         index = open_arrow(folder / INDEX).get_batch(0)
         labels, groups, parts = (
-            Column(index[name].dictionary, index[name].indices.to_numpy())
+            Column(index[name].dictionary, index[name].indices.to_numpy(), whole=True)
             if name in index.schema.names
             else None
             for name in ("label", "group", "split")

@@ -1,8 +1,11 @@
 """A saved model as a PyTorch network again: to train it further, or to run it on a GPU."""
 
 import copy
+from contextlib import suppress
 
 import safetensors.torch
+from torch import nn
+from torch.fx.experimental.optimization import fuse
 
 from tercet.counting.tiled import find_device
 from tercet.errors import TercetError
@@ -45,4 +48,9 @@ def fastest_runner(config: ModelConfig, runner: Runner, device: str | None, exac
     bfloat16 = bfloat16_is_faster(found) and not exact
     if (found.type == "cpu" and not bfloat16) or not (network := restore(config, runner)):
         return runner
+    with suppress(Exception):  # folding batch norms needs a trace, which not every network allows
+        network.body = fuse(network.eval().body)
+    for layer in network.body.modules():
+        if bfloat16 and isinstance(layer, nn.Conv2d | nn.Linear):
+            layer.bfloat16()  # once, where autocast would do it for every batch
     return TorchRunner(network.on(found), bfloat16)

@@ -80,7 +80,7 @@ def write_index(index: Any, path: Path) -> None:
 
 def _batches(data: Dataset) -> Iterator[Any]:
     first = 0
-    for found in in_batches(_load, data.paths):
+    for found in in_batches(_load, data.paths, stretch=1):
         own, first = slice(first, first + len(found)), first + len(found)
         paths = [path.encode(errors="backslashreplace") for path in data.paths[own]]
         names = [
