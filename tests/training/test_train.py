@@ -108,7 +108,7 @@ def test_nan_is_recognised_and_the_start_is_kept(train, symbols):
 
 
 def test_running_out_of_active_triplets_is_explained(train, few):
-    result, _ = train(few, samples=100_000, augment=0, mining="all")
+    result, _ = train(few, samples=100_000, augment=0, mining="all", centres=0)
     assert (result.ending, result.samples < 50_000) == ("exhausted", True)
     assert "no active triplets left" in result.verdict
 

@@ -63,9 +63,9 @@ class Network(nn.Module):
     def scale(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
-    def describe(self) -> ModelConfig:
+    def describe(self, hashed: bool = True) -> ModelConfig:
         name = self.name + (f" in {self.views} views" if self.views > 1 else "")
-        weights = hashlib.sha256(name.encode() + self.serialize()).hexdigest()
+        weights = hashlib.sha256(name.encode() + self.serialize()).hexdigest() if hashed else ""
         last_stage = getattr(self.body, "last_stage", True)
         dimension = self.neck.num_features * self.views
         architecture = Architecture(self.name, dimension, self.views, last_stage)

@@ -11,7 +11,7 @@ _ENDINGS = {
     "the margin. Try --mining nearest-farther or a lower --learning-rate, and look for wrong "
     "labels.",
     "diverged": "Training diverged: the loss became NaN. Try a lower --learning-rate.",
-    "exhausted": "Training stopped early, with no active triplets left: the training identities "
+    "exhausted": "Training ended with no active triplets left: the training identities "
     "are too easy for it now. For more to learn from, try a larger --margin, a stronger --augment, "
     "--mining all, or more identities.",
     "interrupted": "Training was interrupted. To go on, run it again with --resume.",

@@ -46,8 +46,8 @@ class Step:
 
     def __str__(self) -> str:
         return (
-            f"loss {self.loss:.3f}, easy {self.easy:.0%} semi-hard {self.semihard:.0%} hard "
-            f"{self.hard:.0%}, d(a,p) {self.positive_distance:.2f} d(a,n) "
+            f"loss {self.loss:.3f}, easy {self.easy:.1%} semi-hard {self.semihard:.1%} hard "
+            f"{self.hard:.1%}, d(a,p) {self.positive_distance:.2f} d(a,n) "
             f"{self.negative_distance:.2f}, rank {self.effective_rank:.0f}"
         )
 
@@ -82,4 +82,6 @@ class Watch:
         self.idle = self.idle + 1 if config.loss == "triplet" and not step.active else 0
         if self.shrunk >= COLLAPSED_STEPS or (last and self.shrunk >= COLLAPSED_SHARE * step.step):
             return "collapsed"
+        if config.centres and not last:  # their loss still has something to teach
+            return None
         return "exhausted" if self.idle >= EXHAUSTED_STEPS else None

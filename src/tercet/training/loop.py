@@ -20,11 +20,12 @@ from tercet.training.config import TrainConfig
 from tercet.training.health import Ending, Step, Watch
 from tercet.training.parts import Parts
 from tercet.training.records import Callback, Records
-from tercet.training.starts import as_model
+from tercet.training.starts import for_scoring
 from tercet.training.step import Stepper
 
 CHECKS = 4
-SAVE_SECONDS = 60
+# A checkpoint is written so often, and at each check, but one of many weights not within seconds.
+SAVE_SECONDS, MANY_WEIGHTS, FEW_SECONDS = 60, 2_000_000, 10
 # Reading a number from a GPU waits for it, so there the steps are looked at in groups.
 LOOK_EVERY = 16
 
@@ -90,6 +91,7 @@ class Fit:
         team, waiting = current_team(), list[tuple[tuple[Any, ...], Tensor]]()
         start, saved_at = time.perf_counter() - trial.seconds, trial.seconds
         group = 1 if stepper.device.type == "cpu" else LOOK_EVERY
+        large = sum(each.numel() for each in stepper.network.parameters()) > MANY_WEIGHTS
         with progress_bar("Training") as update:
             while not trial.ending:
                 done = self._share_spent(trial)
@@ -117,7 +119,8 @@ class Fit:
                 trial.ending = trial.ending or ("finished" if done >= 1 else None)
                 update(done, str(steps[-1]))
                 self._report(steps)
-                if save or trial.ending:
+                recent = large and trial.seconds < saved_at + FEW_SECONDS
+                if stop or ((save or trial.ending) and not recent):
                     saved_at = trial.seconds
                     self._save(stepper)
                 if stop and not trial.ending:  # after saving, so that resuming knows nothing of it
@@ -133,7 +136,7 @@ class Fit:
     def _check(self, trial: Trial, stepper: Stepper) -> float | None:
         stepper.agree()
         try:
-            score = self.parts.validate(as_model(stepper.network, bool(self.config.bfloat16)))
+            score = self.parts.validate(for_scoring(stepper.network, self.config.bfloat16))
         except BrokenModelError:
             trial.ending = "diverged"
             return None

@@ -18,7 +18,7 @@ from tercet.training.adapting import adapt, freeze_idle_parts
 from tercet.training.config import TrainConfig
 from tercet.training.parts import Parts
 from tercet.training.presets import Facts, settle_images, settle_learning
-from tercet.training.starts import Start, as_model
+from tercet.training.starts import Start, for_scoring
 
 _SPLITS = {
     "identity": "Split by identity",
@@ -58,7 +58,7 @@ class Plan:
         return cls(start, parts, config, network)
 
     def validate(self, network: Network) -> float:
-        return self.parts.validate(as_model(network, bool(self.config.bfloat16)))
+        return self.parts.validate(for_scoring(network, self.config.bfloat16))
 
     def settings(self) -> dict[str, Any]:
         """As a model records them. One that is shared should name no path."""

@@ -28,8 +28,13 @@ from tercet.training.crops import LEAST_SIZE, Crops, input_shape, load_crops, us
 from tercet.training.presets import PRESETS
 
 
-def as_model(network: Network, bfloat16: bool = False) -> Embedder:
-    return Embedder(network.name, network.describe(), TorchRunner(network, bfloat16))
+def as_model(network: Network) -> Embedder:
+    return Embedder(network.name, network.describe(), TorchRunner(network))
+
+
+def for_scoring(network: Network, bfloat16: bool | None = False) -> Embedder:
+    """A model that is never saved, so its weights need no hash."""
+    return Embedder(network.name, network.describe(False), TorchRunner(network, bool(bfloat16)))
 
 
 @dataclass(frozen=True)

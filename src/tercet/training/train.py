@@ -32,7 +32,7 @@ from tercet.training.plan import Plan
 from tercet.training.presets import PRESETS
 from tercet.training.protocols import with_overrides
 from tercet.training.records import Callback, Records
-from tercet.training.starts import as_model, start_from
+from tercet.training.starts import for_scoring, start_from
 
 _THRESHOLDS = "scored on the test part as validation set them, then set from both parts"
 
@@ -114,7 +114,7 @@ def _hand_over(plan: Plan, fit: Fit, learned: Network | None, reading: Reading) 
     plan = replace(plan, config=replace(plan.config, margin=best.margin))
     network = learned or start.network
     seen = Seen(np.concatenate([start.seen.training, parts.remembered()]))
-    measured = replace(as_model(network), location=str(records.out), seen=seen)
+    measured = replace(for_scoring(network), location=str(records.out), seen=seen)
     model = replace(start.finish(network), seen=seen)
 
     held_out = parts.held_out.embed(measured)
@@ -124,7 +124,7 @@ def _hand_over(plan: Plan, fit: Fit, learned: Network | None, reading: Reading) 
         model = with_calibration(model, held_out.strangers())
     gallery = parts.gallery.embed(measured) if parts.gallery else None
     after = assess(held_out.take(parts.rows(TEST)), gallery, measured, Measuring())
-    before = score(parts.test, parts.gallery, as_model(start.network))
+    before = score(parts.test, parts.gallery, for_scoring(start.network))
 
     pixels, gain = _raw_pixels(parts), differences(before, after)
     stopped = fit.trials[-1].ending == "interrupted"
