@@ -135,7 +135,7 @@ def processes(scratch):
     one_core = {"env": os.environ | {"OMP_NUM_THREADS": "1"}}
 
     def rate(*words, **options):
-        result = command(*train, "--minutes", 0.2, *words, **options, **one_core)[0]
+        result = command(*train, "--minutes", 0.4, *words, **options, **one_core)[0]
         return result["samples"] / result["seconds"]
 
     header("preset", "one process, images per second", "two", "ratio")

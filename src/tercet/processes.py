@@ -35,6 +35,18 @@ class Team:
             distributed.all_gather_object(values, value)
         return values
 
+    def greatest(self, *numbers: float) -> list[float]:
+        """Each number's maximum over the processes, in one exchange, not the two of `gather`."""
+        if self.size == 1:
+            return list(numbers)
+        import torch
+
+        found = torch.tensor(numbers, dtype=torch.float64)
+        if "gloo" not in torch.distributed.get_backend():  # a group of the user's own
+            found = found.cuda()
+        torch.distributed.all_reduce(found, torch.distributed.ReduceOp.MAX)
+        return found.tolist()
+
     def by_first(self, job: Callable[[], Value]) -> Value:
         """Only the first process does the job. All get its result, or its error."""
         if self.size == 1:

@@ -13,8 +13,8 @@ def open_session(graph: bytes, name: str, threads: int = 0) -> Any:
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, threads or cores()
-    # Once a batch is done, the cores are needed for decoding the next.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # A thread that spins while it waits takes its core from the decoders, or from a server.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors share no narrower base

@@ -97,7 +97,7 @@ def batch_triplet_loss(
     )
     rule = triplet_rule(margin, mining, squared, return_stats, _needs_gradient(rows))
     loss, totals = run(rows, rule, DIVISORS[reduction])
-    return (loss, _stats(torch.as_tensor(totals, device=loss.device))) if return_stats else loss
+    return (loss, stats_of(torch.as_tensor(totals, device=loss.device))) if return_stats else loss
 
 
 def batch_contrastive_loss(
@@ -144,7 +144,7 @@ def _needs_gradient(rows: Rows) -> bool:
     return torch.is_grad_enabled() and (rows.anchors.requires_grad or through_references)
 
 
-def _stats(totals: Tensor) -> TripletStats:
+def stats_of(totals: Tensor) -> TripletStats:
     counts = totals.nan_to_num(0).long()
     return TripletStats(
         selected=counts[rules.SELECTED],

@@ -35,10 +35,15 @@ def _run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
     first, count = sum(sizes[:rank]), sum(sizes)
     ids = torch.arange(first, first + sizes[rank], device=device) if rows.ids is None else rows.ids
     own = rows.anchors, rows.labels, ids
-    share, totals = backends.run(
-        Rows(*own, *(Gather.apply(each, first, count) for each in own)), rule, None
+    return count_share(
+        Rows(*own, *(Gather.apply(each, first, count) for each in own)), rule, divisor
     )
 
+
+def count_share(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
+    """The whole batch's loss and totals, from this process's anchors and everyone's references."""
+    share, totals = backends.run(rows, rule, None)
+    processes, device = distributed.get_world_size(), rows.labels.device
     totals = torch.as_tensor(totals, device=device)
     distributed.all_reduce(totals)
     scale = backends.reducer(totals, divisor)

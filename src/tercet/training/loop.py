@@ -96,10 +96,9 @@ class Fit:
             while not trial.ending:
                 done = self._share_spent(trial)
                 size, signs = stepper.step(trial.steps, done)
-                # All must act alike, so the first one's clock counts, and anyone's Ctrl-C.
-                clocks = team.gather((time.perf_counter() - start, self.stop.is_set()))
+                # All must act alike, so the latest clock counts, and anyone's Ctrl-C.
+                trial.seconds, stop = team.greatest(time.perf_counter() - start, self.stop.is_set())
                 trial.steps, trial.samples = trial.steps + 1, trial.samples + size
-                trial.seconds, stop = clocks[0][0], any(stop for _, stop in clocks)
                 facts = trial.margin, trial.steps, trial.samples, trial.seconds, stepper.rate(done)
                 waiting.append((facts, signs))
 

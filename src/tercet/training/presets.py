@@ -1,5 +1,6 @@
 """What fills in the open settings: a preset for the images, a recipe for learning."""
 
+import math
 from dataclasses import astuple, dataclass, replace
 from typing import Any
 
@@ -20,6 +21,8 @@ ENOUGH_IMAGES, ENOUGH_IDENTITIES, VERY_MANY_IMAGES = 500, 30, 200_000
 CONTINUED = 0.3
 # A ResNet-18 needs about a gigabyte to learn from so many pixels at once.
 CHUNK_PIXELS = 1 << 22
+# A budget is ample if it allows so many passes, at about a ResNet-18's pace on two cores.
+AMPLE_PASSES, SAMPLES_A_MINUTE = 10, 20_000
 BACKBONE = "resnet18.tv_in1k"
 
 
@@ -117,6 +120,17 @@ class Facts:
         )
 
 
+def is_ample(config: TrainConfig, images: int) -> bool:
+    """Then the data runs out before the time does, and each pass should be made to count."""
+    minutes = config.minutes or _usual_minutes(config, images)
+    return (config.samples or minutes * SAMPLES_A_MINUTE) >= AMPLE_PASSES * images
+
+
+def _usual_minutes(config: TrainConfig, images: int) -> float:
+    minutes = PRESETS[config.preset].pace * math.sqrt(images)
+    return round(min(max(minutes, LEAST_MINUTES), MOST_MINUTES), 1)
+
+
 def settle_images(config: TrainConfig, facts: Facts) -> TrainConfig:
     """Which symmetries hold, and in what precision the network runs."""
     drawn, varied = PRESETS[config.preset].drawn, not config.freeze
@@ -140,6 +154,8 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
         usual["learning_rate"] *= min(facts.identities / MANY_IDENTITIES, 1)
     elif facts.continued:
         usual["learning_rate"] *= CONTINUED
+    if name == "bold" and is_ample(config, facts.images):
+        usual |= {"augment": 0.7, "look_alikes": 4}
     if name == "glyphs" and config.bfloat16:  # Muon works in it, so only there does it pay
         usual["optimizer"] = "muon"
     if config.loss == "contrastive":
@@ -156,7 +172,6 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
     if config.freeze and not config.minutes:
         usual["samples"] = min(max(HEAD_PASSES * facts.images, LEAST_SAMPLES), MOST_SAMPLES)
     elif not config.samples:
-        minutes = PRESETS[config.preset].pace * facts.images**0.5
-        usual["minutes"] = round(min(max(minutes, LEAST_MINUTES), MOST_MINUTES), 1)
+        usual["minutes"] = _usual_minutes(config, facts.images)
     margin = 0.5 if config.loss == "contrastive" else 0.2
     return replace(config, identities=identities).filled(margin=margin, **usual)
