@@ -17,7 +17,16 @@ from timing import header, row
 
 import tercet
 
-DRAWS = 20
+DRAWS, KNOWN = 20, {}
+
+
+class Remembering(tercet.Embedder):
+    """Each image is in many draws, and is embedded once."""
+
+    def samples(self, images, face, pictures=False):
+        new = [each for each in images if each not in KNOWN]
+        KNOWN.update(zip(new, super().samples(new, face), strict=True))
+        return (KNOWN[each] for each in images)
 
 
 def one_shot_trials(runs, model, scratch):
@@ -69,7 +78,7 @@ def main():
     parser.add_argument("omniglot", type=Path)
     parser.add_argument("model")
     options = parser.parse_args()
-    model = tercet.Embedder.load(options.model)
+    model = Remembering.load(options.model)
     result = tercet.evaluate(
         options.omniglot / "images_evaluation", model, reading=tercet.Reading(identity_depth=2)
     )

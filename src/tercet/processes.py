@@ -1,6 +1,7 @@
 """Sharing a job among the processes that torchrun starts."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,6 +11,7 @@ from typing import Any, TypeVar
 from tercet.errors import TercetError
 
 Value = TypeVar("Value")
+SETTLE_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,9 @@ def together() -> Iterator[Team]:
         _team.reset(token)
         if ours:
             distributed.destroy_process_group()
+            # gloo's threads free the last tensors after the call has returned. If Python is
+            # shutting down by then, the process aborts, and torchrun takes the job for failed.
+            time.sleep(SETTLE_SECONDS)
 
 
 def restarted() -> bool:

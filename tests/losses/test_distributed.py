@@ -1,11 +1,13 @@
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 from torch import distributed
 
 import tercet
+from tercet.processes import SETTLE_SECONDS
 
 LOSSES = [tercet.TripletLoss(), tercet.TripletLoss(1, "hard", "sum"), tercet.ContrastiveLoss(2)]
 
@@ -27,6 +29,7 @@ def worker(rank, address):
         found = [outcome(each, own, torch.nn.parallel.DistributedDataParallel) for each in LOSSES]
         torch.testing.assert_close(found, expected)
     distributed.destroy_process_group()
+    time.sleep(SETTLE_SECONDS)
 
 
 def test_two_processes_give_one_processs_loss_and_gradient(tmp_path):

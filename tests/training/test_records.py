@@ -42,6 +42,7 @@ def test_a_resumed_run_equals_one_that_was_never_stopped(train, symbols, tmp_pat
 
 def test_ctrl_c_leaves_a_model_and_can_be_resumed(train, symbols, tmp_path):
     expected = train(symbols, **RUN)[1]["weights"]
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     press = at(0.2, 7, lambda: signal.raise_signal(signal.SIGINT))
     result, config = train(symbols, callback=press, **RUN)
     assert (result.ending, result.samples, config["protocol"]["run"]["kept"] > 0) == (

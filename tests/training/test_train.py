@@ -141,7 +141,7 @@ def test_a_users_own_module_becomes_an_ordinary_model(symbols, tmp_path):
     assert torch.equal(module[0].weight, first)
     found = tercet.Embedder.load(result.model).embed_data(result.after.query_set.data)
     assert found.embeddings == pytest.approx(result.after.query_set.embeddings, abs=1e-4)
-    with pytest.raises(tercet.TercetError, match=r"shape \(N, 3, 64, 64\)"):
+    with pytest.raises(tercet.TercetError, match=r"shape \(N, 3, 80, 80\)"):
         tercet.train(symbols, tmp_path / "other", backbone=module)
 
 

@@ -1,5 +1,6 @@
 """One step of training, on one process or on many."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -100,7 +101,11 @@ class Stepper:
     def _shared(self, part: nn.Module) -> nn.Module:
         if self.team.size == 1:
             return part
-        return DistributedDataParallel(part, broadcast_buffers=False, gradient_as_bucket_view=True)
+        # Later PyTorch renames broadcast_buffers, but 2.11 knows only this name.
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            return DistributedDataParallel(
+                part, broadcast_buffers=False, gradient_as_bucket_view=True
+            )
 
     def _seed(self, *place: int) -> None:
         seed = hash((self.config.seed, *place)) % 2**63
