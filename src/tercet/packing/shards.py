@@ -1,7 +1,7 @@
 """Writing a pack's Arrow files."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +33,7 @@ def write_shard(portion: Portion, path: Path) -> bool:
     with suppress(OSError, ValueError):
         if open_arrow(path).schema.metadata == stamp:
             return False
-    with (
-        replacing(path) as draft,
-        pyarrow.OSFile(str(draft), "wb") as file,
-        pyarrow.ipc.new_file(file, SCHEMA.with_metadata(stamp)) as writer,
-    ):
+    with _writer(path, SCHEMA.with_metadata(stamp)) as writer:
         for data in portion.read():
             for batch in _batches(data):
                 writer.write_batch(batch)
@@ -70,12 +66,18 @@ def build_index(shards: list[Path]) -> tuple[Any, list[Skipped]]:
 
 
 def write_index(index: Any, path: Path) -> None:
+    with _writer(path, index.schema) as writer:
+        writer.write_batch(index)
+
+
+@contextmanager
+def _writer(path: Path, schema: Any) -> Iterator[Any]:
     with (
         replacing(path) as draft,
         pyarrow.OSFile(str(draft), "wb") as file,
-        pyarrow.ipc.new_file(file, index.schema) as writer,
+        pyarrow.ipc.new_file(file, schema) as writer,
     ):
-        writer.write_batch(index)
+        yield writer
 
 
 def _batches(data: Dataset) -> Iterator[Any]:

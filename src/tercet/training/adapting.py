@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tercet.data.batches import BATCH
 from tercet.evaluation.measure import problem_of
 from tercet.metrics.retrieval import retrieve
 from tercet.model.backbones import adapted, has_stages
@@ -21,7 +22,7 @@ from tercet.training.parts import Parts, sample
 from tercet.training.presets import PRESETS
 from tercet.training.whitening import install, whitening
 
-LEAST_WHITENED, MOST_WHITENED, AT_ONCE = 640, 2048, 64
+LEAST_WHITENED, MOST_WHITENED = 640, 2048
 # The weights to try for the last stage beside the stripes. People and faces want little of it, and
 # kinds of things much. With none, the stage is cut off, which halves a ResNet's time.
 SHARES = (0.0, 0.3, 3.0)
@@ -99,7 +100,7 @@ def _feeding(outputs: Iterable[Tensor], network: nn.Module) -> set[Tensor]:
 def _validate(
     heads: dict[float, Tensor], network: Network, mean: Tensor, parts: Parts, config: TrainConfig
 ) -> dict[float, float]:
-    still = replace(config, freeze=False, augment=0, mirror=False)
+    still = replace(config, augment=0)
     found = [
         (each, _features(network, each, np.arange(len(each)), still) - mean)
         for each in parts.brief
@@ -124,8 +125,8 @@ def _features(network: Network, crops: Crops, rows: Any, config: TrainConfig) ->
         len(rows), limits, bool(config.mirror), np.random.default_rng(config.seed)
     )
     own = np.arange(len(rows))[team.share(len(rows))]
-    for first in range(0, len(own), AT_ONCE):
-        some = own[first : first + AT_ONCE]
+    for first in range(0, len(own), BATCH):
+        some = own[first : first + BATCH]
         images = as_images(crops.read(rows[some]), device)
         if varied:
             images = changes.take(some).apply(images)

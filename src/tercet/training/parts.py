@@ -19,7 +19,6 @@ from tercet.data.splits import (
 from tercet.evaluation.measure import problem_of
 from tercet.labels import Codes, some_of_each
 from tercet.metrics.retrieval import Retrieval, retrieve
-from tercet.model.embedded import Embedded
 from tercet.model.embedder import Embedder
 from tercet.training.config import TrainConfig
 from tercet.training.crops import Crops
@@ -106,11 +105,5 @@ def sample(crops: Crops, most: int, each: int) -> Crops:
     return crops.take(some[some_of_each(labels[some], max(each, most // identities))[:most]])
 
 
-def embed(
-    queries: Crops, gallery: Crops | None, model: Embedder
-) -> tuple[Embedded, Embedded | None]:
-    return queries.embed(model), gallery.embed(model) if gallery else None
-
-
 def score(queries: Crops, gallery: Crops | None, model: Embedder) -> Retrieval:
-    return retrieve(problem_of(*embed(queries, gallery, model)))
+    return retrieve(problem_of(queries.embed(model), gallery.embed(model) if gallery else None))
