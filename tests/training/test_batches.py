@@ -65,8 +65,12 @@ def test_the_centres_loss_is_a_softmax_with_a_margin():
     table = centres.Centres(3, 5, CPU)
     table.update(rows, classes)
     means = functional.normalize(rows.view(4, 3, 5).sum(0)).detach()
-    logits = centres.SCALE * (rows @ means.T - centres.MARGIN * torch.eye(3)[classes])
-    found, expected = table.loss(rows, classes), -logits.log_softmax(1)[range(12), classes].sum()
+    distances = torch.cdist(rows, means).square() + 0.3 * torch.eye(3)[classes]
+    logits = -centres.SCALE * distances / 2
+    found, expected = (
+        table.loss(rows, classes, 0.3),
+        -logits.log_softmax(1)[range(12), classes].sum(),
+    )
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(each, rows) for each in (found, expected)))
 
@@ -75,7 +79,7 @@ def test_more_classes_than_slots_never_borrow_each_others_centres(monkeypatch):
     monkeypatch.setattr(centres, "MOST_CENTRES", 4)
     table = centres.Centres(1000, 3, CPU)
     table.update(torch.eye(3), np.array([1, 5, 2]))
-    assert table.loss(torch.eye(3)[1:2], np.array([5])) == 0
+    assert table.loss(torch.eye(3)[1:2], np.array([5]), 0.2) == 0
     table.update(torch.eye(3)[1:2], np.array([5]))
     assert table.rows[1].tolist() == [0, 1, 0]
     assert (table.near(np.array([1]), 2) == -1).all()

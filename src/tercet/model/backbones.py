@@ -110,8 +110,8 @@ class Adapter(nn.Module):
         rows = torch.eye(maps[0].shape[2] if maps else 1)
         self.register_buffer("stripes", nn.functional.adaptive_avg_pool1d(rows, STRIPES))
         self.widths = [each.shape[1] for each in self.features(example)]
-        dimension = min(own, sum(self.widths), MOST_DIMENSIONS)
-        self.projection = nn.Linear(sum(self.widths), dimension, bias=False)
+        self.dimension = min(own, sum(self.widths), MOST_DIMENSIONS)
+        self.projection = nn.Linear(sum(self.widths), self.dimension, bias=False)
 
     def train(self, mode: bool = True) -> Self:
         """A layer that does not learn keeps its published statistics, and so may all."""

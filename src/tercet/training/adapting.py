@@ -1,4 +1,4 @@
-"""Fitting a pretrained backbone to the data before any step: its head, its depth, what learns."""
+"""Fitting a pretrained backbone to the data without steps: its head, its depth, what learns."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -39,9 +39,8 @@ def adapt(
     Only `plenty` of data can make up for that stage, so only then is it in question.
     """
     device, staged = start.mean.device, has_stages(start.body)
-    network, some = adapted(start).on(device), sample(parts.training, MOST_WHITENED, 4)
-    rows = np.resize(np.arange(len(some)), max(len(some), LEAST_WHITENED))
-    features, labels = _features(network, some, rows, config), some.data.codes()[rows]
+    network = adapted(start).on(device)
+    features, labels = _examples(network, parts, config)
     body: Any = network.body
     first, *_ = widths = body.widths
     spreads = [part.var(0).sum().add(1e-12).rsqrt() for part in features.split(widths, 1)]
@@ -50,7 +49,7 @@ def adapt(
     def head(share: float) -> Tensor:
         scale = torch.cat([share * even[:first], even[first:]])
         dimension = min(network.neck.num_features, int(scale.count_nonzero()))
-        return whitening(features, scale, torch.as_tensor(labels), dimension)
+        return whitening(features, scale, labels, dimension)
 
     if not staged:
         shares = [1.0]
@@ -72,6 +71,32 @@ def adapt(
     kept, body = slice(0 if chosen else first, None), network.body
     install(heads[chosen][:, kept], features[:, kept], body.projection, network.neck)
     return network, config if config.freeze else replace(config, last_stage=bool(chosen))
+
+
+def remove_projection(network: Network) -> None:
+    """The loss then acts on the stripes themselves.
+
+    A projection that learns takes up what the backbone should, and fits the training identities.
+    """
+    body: Any = network.body
+    body.projection = nn.Identity()
+    network.neck = nn.BatchNorm1d(sum(body.widths), device=network.mean.device).eval()
+
+
+@torch.no_grad()
+def refit_projection(network: Network, parts: Parts, config: TrainConfig) -> None:
+    """Give a network that has learned without its projection a new one, in closed form."""
+    body: Any = network.body
+    if not isinstance(getattr(body, "projection", None), nn.Identity):
+        return
+    features, labels = _examples(network.eval(), parts, config)
+    neck: Any = network.neck.cpu()
+    scale = neck.weight * (neck.running_var + neck.eps).rsqrt()
+    body.projection = nn.Linear(len(scale), body.dimension, bias=False)
+    network.neck = nn.BatchNorm1d(body.dimension).eval()
+    weight = whitening(features, scale, labels, body.dimension)
+    install(weight, features, body.projection, network.neck)
+    network.on(network.mean.device)
 
 
 def freeze_idle_parts(network: Network, config: TrainConfig) -> None:
@@ -114,6 +139,13 @@ def _validate(
         return retrieve(problem_of(queries, next(iter(gallery), None))).map
 
     return {share: score(weight) for share, weight in heads.items()}
+
+
+def _examples(network: Network, parts: Parts, config: TrainConfig) -> tuple[Tensor, Tensor]:
+    """The features of some training images, varied as in training, and their identities."""
+    some = sample(parts.training, MOST_WHITENED, 4)
+    rows = np.resize(np.arange(len(some)), max(len(some), LEAST_WHITENED))
+    return _features(network, some, rows, config), torch.as_tensor(some.data.codes()[rows])
 
 
 def _features(network: Network, crops: Crops, rows: Any, config: TrainConfig) -> Tensor:

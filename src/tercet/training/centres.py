@@ -13,8 +13,8 @@ from tercet.labels import Codes
 
 # Beyond so many, classes share the slots, and each slot holds the one that was last in a batch.
 MOST_CENTRES = 8192
-# Of the softmax, in cosines (Wang and others, CosFace, 2018).
-SCALE, MARGIN = 16.0, 0.1
+# Of the cosines in the softmax (Wang and others, CosFace, 2018).
+SCALE = 16.0
 
 
 class Centres:
@@ -36,17 +36,19 @@ class Centres:
         self.rows[slots] = functional.normalize(moved)
         self.owners.numpy()[slots] = present[firsts]
 
-    def loss(self, rows: Tensor, classes: Codes) -> Tensor:
-        """Summed over the rows: how far each is from picking its own centre out of all."""
+    def loss(self, rows: Tensor, classes: Codes, margin: float) -> Tensor:
+        """Summed over the rows: how far each is from picking its own centre out of all.
+
+        The margin is in squared distance, like a triplet's, so in cosines it is half as much.
+        """
         own = torch.as_tensor(np.flatnonzero(self._holds(classes)), device=rows.device)
         slots = torch.as_tensor(classes % len(self.rows), device=rows.device)[own]
         centres = self.rows.to(self._precision)
-        with (
-            torch.no_grad()
-        ):  # by hand, it takes half the passes over the logits that autograd does
+        # By hand, it takes half the passes over the logits that autograd does.
+        with torch.no_grad():
             logits = ((SCALE * rows[own]).to(self._precision) @ centres.T).float()
             mine = torch.arange(len(own), device=rows.device), slots
-            logits[mine] -= SCALE * MARGIN
+            logits[mine] -= SCALE * margin / 2
             chances = logits.softmax(1)
             value = -chances[mine].log().sum()
             chances[mine] -= 1

@@ -59,8 +59,7 @@ class TrainConfig:
     loss: Literal["triplet", "contrastive"] = setting("triplet", "What to minimise.", "Loss")
     margin: Numbers = setting(
         None,
-        "In squared distance between unit rows: 0.2, or 0.5 for the contrastive loss. With "
-        "several, "
+        "In squared distance between unit rows: 0.2 to 0.7, by the recipe. With several, "
         "as in 0.1,0.2,0.5, each gets the whole budget, and validation chooses.",
         "Loss",
     )

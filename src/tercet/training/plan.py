@@ -14,10 +14,10 @@ from tercet.model.networks import Network
 from tercet.outputs import plain
 from tercet.processes import current_team
 from tercet.progress import say
-from tercet.training.adapting import adapt, freeze_idle_parts
+from tercet.training.adapting import adapt, freeze_idle_parts, remove_projection
 from tercet.training.config import TrainConfig
 from tercet.training.parts import Parts
-from tercet.training.presets import Facts, settle_images, settle_learning
+from tercet.training.presets import Facts, recipe_for, settle_images, settle_learning
 from tercet.training.starts import Start, for_scoring
 
 _SPLITS = {
@@ -54,6 +54,8 @@ class Plan:
         else:
             network = copy.deepcopy(first)
         network.views, config = 1, settle_learning(config, facts)
+        if recipe_for(config, facts) == "bold":
+            remove_projection(network)
         freeze_idle_parts(network, config)
         return cls(start, parts, config, network)
 

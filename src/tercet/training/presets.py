@@ -86,7 +86,7 @@ PRESETS: dict[str | None, Preset] = {
 
 _COMMON = {
     "mining": "nearest-farther", "centres": 0, "identities": 16, "images": 4, "look_alikes": 1,
-    "augment": 1, "optimizer": "adamw", "weight_decay": 0.05,
+    "margin": 0.2, "augment": 1, "optimizer": "adamw", "weight_decay": 0.05,
 }  # fmt: skip
 RECIPES: dict[str, dict[str, Any]] = {
     "glyphs": _COMMON
@@ -97,7 +97,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     # A backbone's published features are nudged, or, where they serve the data badly, replaced.
     "gentle": _COMMON | {"learning_rate": 1e-4, "mining": "all", "frozen_statistics": True},
     "bold": _COMMON
-    | {"learning_rate": 1e-3, "centres": 1, "augment": 0.4, "frozen_statistics": False},
+    | {"learning_rate": 1e-3, "margin": 0.7, "centres": 1}
+    | {"augment": 0.4, "frozen_statistics": False},
 }
 
 
@@ -143,11 +144,16 @@ def settle_images(config: TrainConfig, facts: Facts) -> TrainConfig:
     return config.filled(views=4 if config.turns else 1)
 
 
+def recipe_for(config: TrainConfig, facts: Facts) -> str:
+    if facts.network != "timm":
+        return facts.network
+    return "bold" if facts.plenty and not config.last_stage else "gentle"
+
+
 def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
     """Every other setting, once it is known whether a backbone keeps its last stage."""
-    name = facts.network
-    if name == "timm":
-        name = "bold" if facts.plenty and not config.last_stage else "gentle"
+    name = recipe_for(config, facts)
+    if facts.network == "timm":
         config = config.filled(frozen_stem=facts.images < VERY_MANY_IMAGES)
     usual = dict(RECIPES[name])
     if name == "gentle" and not facts.closed_set:
@@ -159,7 +165,7 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
     if name == "glyphs" and config.bfloat16:  # Muon works in it, so only there does it pay
         usual["optimizer"] = "muon"
     if config.loss == "contrastive":
-        usual["mining"] = "all"
+        usual |= {"mining": "all", "margin": 0.5}
 
     wanted = config.identities or usual["identities"] * current_team().size
     identities = min(wanted, facts.identities)
@@ -173,5 +179,4 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
         usual["samples"] = min(max(HEAD_PASSES * facts.images, LEAST_SAMPLES), MOST_SAMPLES)
     elif not config.samples:
         usual["minutes"] = _usual_minutes(config, facts.images)
-    margin = 0.5 if config.loss == "contrastive" else 0.2
-    return replace(config, identities=identities).filled(margin=margin, **usual)
+    return replace(config, identities=identities).filled(**usual)

@@ -72,7 +72,8 @@ class Stepper:
                 centres.update(rows, batch.classes)
             if config.centres:
                 weight = config.centres * self.team.size / count
-                loss = loss + weight * centres.loss(rows[batch.own], batch.classes[batch.own])
+                own = rows[batch.own], batch.classes[batch.own]
+                loss = loss + weight * centres.loss(*own, config.margin)
             return loss
 
         self.network.train().zero_grad()

@@ -24,6 +24,7 @@ from tercet.processes import current_team, restarted, together
 from tercet.progress import say
 from tercet.report.page import write_report
 from tercet.report.verdicts import training_verdict
+from tercet.training.adapting import refit_projection
 from tercet.training.config import TrainConfig
 from tercet.training.health import Ending
 from tercet.training.loop import Fit, Trial
@@ -162,6 +163,7 @@ def _winner(plan: Plan, fit: Fit, first: float) -> Network | None:
         return None
     network = copy.deepcopy(plan.network)
     network.load_state_dict(fit.weights)
+    refit_projection(network, plan.parts, plan.config)
     network.views = plan.config.views or 1
     return network if plan.validate(network) >= first else None
 
