@@ -10,12 +10,16 @@ from torch import nn
 
 import tercet
 from tercet.data import collecting
+from tercet.data.reading import read_data
 from tercet.data.symbols import draw_symbols
-from tercet.model.networks import TorchRunner
+from tercet.model.networks import TorchRunner, as_images
 from tercet.model.restoring import restore
 from tercet.training import loop
+from tercet.training.adapting import refit_projection
 from tercet.training.optimizer import Optimizer
-from tercet.training.parts import Parts
+from tercet.training.parts import Parts, sample
+from tercet.training.plan import Plan
+from tercet.training.starts import start_from
 
 
 def test_training_beats_pixels_and_its_start_on_held_out_identities(trained, model, unseen):
@@ -169,16 +173,45 @@ def test_every_step_goes_to_the_log_and_to_the_callback(train, symbols):
     assert sum(each.validation_map is not None for each in steps) == 4
 
 
-def test_plenty_of_data_may_drop_a_backbones_last_stage(unseen, tmp_path, monkeypatch):
+@pytest.fixture
+def plenty(monkeypatch):
     monkeypatch.setattr("tercet.training.presets.Facts.plenty", True)
     monkeypatch.setattr("tercet.training.adapting.WORTH_ITS_TIME", 1)
+
+
+def test_plenty_of_data_may_drop_a_backbones_last_stage(plenty, unseen, tmp_path):
     first = tercet.train(unseen, tmp_path / "first", samples=640, size=48)
     assert (first.config.last_stage, first.config.frozen_statistics) == (False, False)
     model = tercet.Embedder.load(first.model)
     crops = np.stack([model.config.preprocessing(path) for path in unseen.glob("*/01.png")])
     again = TorchRunner(restore(model.config, model.runner))(crops)
     assert model.embed_crops(crops) == pytest.approx(again, abs=1e-4)
-    assert not model.config.architecture.last_stage
+    assert (model.config.architecture.last_stage, model.dimension) == (False, 512)
+
+    further = tercet.train(unseen, tmp_path / "further", backbone=first.model, samples=128)
+    assert further.before.map == pytest.approx(first.after.map, abs=0.01)
+    assert tercet.Embedder.load(further.model).dimension == 512
+
+
+def test_the_projection_that_is_fitted_last_whitens_what_the_loss_saw(plenty, unseen):
+    config = tercet.TrainConfig(samples=64, size=48, augment=0, bfloat16=False)
+    plan = Plan.of(start_from(read_data(unseen), config), torch.device("cpu"))
+    network, crops = plan.network.eval(), sample(plan.parts.training, 2048, 4)
+    rows = np.resize(np.arange(len(crops)), 640)
+    images, labels = as_images(crops.read(rows), torch.device("cpu")), crops.data.codes()[rows]
+    with torch.no_grad():
+        network.neck.weight.uniform_(0.5, 2)
+        network.neck.running_var.uniform_(0.001, 0.01)
+        seen = network.neck(network.body(network.scale(images))).double().numpy()
+        refit_projection(network, plan.parts, plan.config)
+        found = network(images).numpy()
+
+    # 120 pictures span fewer than 512 directions, so the cosines are Mahalanobis's exactly.
+    means = np.stack([seen[labels == each].mean(0) for each in labels])
+    within, seen = np.cov((seen - means).T), seen - seen.mean(0)
+    products = seen @ np.linalg.solve(within + within.diagonal().mean() * np.eye(768), seen.T)
+    lengths = products.diagonal() ** 0.5
+    np.testing.assert_allclose(found @ found.T, products / np.outer(lengths, lengths), atol=0.01)
 
 
 @pytest.mark.parametrize(

@@ -123,17 +123,13 @@ def evaluate(
     result: tercet.Evaluation | tercet.Comparison
     if len(models) == 2:
         result = tercet.compare(data, *models, **options)
-        first, verdict, shown = (
-            result.models[0],
-            verdicts.comparison_verdict(result),
-            [tables.comparison_table(result)],
-        )
+        first = result.models[0]
+        verdict = verdicts.comparison_verdict(result)
+        shown = [tables.comparison_table(result)]
     else:
         result = first = tercet.evaluate(data, *models, **options)
-        verdict, shown = (
-            verdicts.evaluation_verdict(first),
-            [tables.retrieval_table(first), *tables.detail_tables(first)],
-        )
+        verdict = verdicts.evaluation_verdict(first)
+        shown = [tables.retrieval_table(first), *tables.detail_tables(first)]
     name_skipped(first.skipped)
     if report:
         team.by_first(lambda: tercet.write_report(result, report, overwrite))
@@ -170,8 +166,7 @@ def calibrate(
         return show_json(result)
     return show(
         f"Calibrated on {counted(result.images, 'image')} of {result.identities:,} identities. For "
-        "a FAR of "
-        f"{FAR:.1%}, the threshold is "
+        f"a FAR of {FAR:.1%}, the threshold is "
         f"{result.threshold:.4g}{' (estimated)' if result.estimated else ''}.\n"
         f"For a gallery to use it, run: tercet gallery adopt GALLERY --model {out}"
     )

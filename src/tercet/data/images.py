@@ -222,10 +222,8 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
     from PIL import ImageCms
 
     try:
-        source, target = (
-            ImageCms.ImageCmsProfile(io.BytesIO(profile)),
-            ImageCms.createProfile("sRGB"),
-        )
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        target = ImageCms.createProfile("sRGB")
         # Without its one-pixel cache, a transform can be shared between threads.
         return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
     except (OSError, ImageCms.PyCMSError):

@@ -57,8 +57,7 @@ def calibrate(
         trained = f", besides {left_out} that the model was trained on" if left_out else ""
         raise TercetError(
             f"Cannot calibrate on {listed.source}: the identities in it number "
-            f"{identities}{trained}. "
-            f"It takes {FEWEST_IDENTITIES}, and a hundred are much better."
+            f"{identities}{trained}. It takes {FEWEST_IDENTITIES}, and a hundred are much better."
         )
     result = with_calibration(embedder, unseen)
     if not (result.calibration and (threshold := verification_threshold(result.calibration, FAR))):

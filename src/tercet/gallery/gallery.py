@@ -159,10 +159,8 @@ class Gallery:
         self, image: ImageLike, false_accepts: float = FALSE_ACCEPTS, face: Choice = "subject"
     ) -> Match:
         """Who is this? `false_accepts` is the share of strangers who may be given some name."""
-        matcher, (sample,) = (
-            self._matcher(false_accepts),
-            self.model.samples_or_raise([image], face),
-        )
+        matcher = self._matcher(false_accepts)
+        (sample,) = self.model.samples_or_raise([image], face)
         return next(matcher.match([(describe(image), sample)]))
 
     def identify_all(self, image: ImageLike, false_accepts: float = FALSE_ACCEPTS) -> list[Match]:

@@ -146,8 +146,7 @@ class ServerIndex:
         probes = db.execute(
             f"SELECT DISTINCT ON (name) name, digest, {self._store.VECTOR[0]} FROM images "
             "WHERE name = ANY (ARRAY (SELECT (SELECT name FROM images WHERE id >= place ORDER BY "
-            "id "
-            "LIMIT 1) FROM unnest(?::bigint[]) AS place)) ORDER BY name, id",
+            "id LIMIT 1) FROM unnest(?::bigint[]) AS place)) ORDER BY name, id",
             (np.linspace(first, last, FEWEST_PROBES).astype(int).tolist(),),
         ).fetchall()
         names, digests, packed = zip(*probes, strict=True)

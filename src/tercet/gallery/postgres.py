@@ -42,6 +42,7 @@ _SESSION = """
         WHERE current_setting('synchronous_commit') = 'off';
     SET jit = off"""
 _CREATING = int.from_bytes(b"TRCT")  # an advisory lock
+_LOST = "08", "57"  # the classes of SQLSTATE for a broken connection and a server that stops
 
 
 class ServerStore(Store):
@@ -118,8 +119,7 @@ class ServerStore(Store):
         except (psycopg.NotSupportedError, psycopg.ProgrammingError) as error:
             raise StoreError(
                 f"{self.name} lacks pgvector ({error.diag.message_primary}). Install version 0.8 "
-                "or "
-                "later on the server, and have its administrator run: CREATE EXTENSION vector"
+                "or later on the server, and have its administrator run: CREATE EXTENSION vector"
             ) from None
 
     @contextmanager
@@ -138,9 +138,10 @@ class ServerStore(Store):
             except BaseException:
                 connection.close()
                 raise
-        self._idle.setdefault(os.getpid(), []).append(
-            connection
-        ) if reusable else connection.close()
+        if reusable:
+            self._idle.setdefault(os.getpid(), []).append(connection)
+        else:
+            connection.close()
 
     def _take(self, begin: str) -> tuple[psycopg.Connection, bool]:
         """A connection in a transaction. An idle one may have died, but then nothing is lost."""
@@ -168,11 +169,8 @@ class ServerStore(Store):
         try:
             yield
         except psycopg.Error as error:
-            lost = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08")[:2] in (
-                "08",
-                "57",
-            )
-            if not lost:
+            lost = (error.sqlstate or "08").startswith(_LOST)
+            if not (lost and isinstance(error, psycopg.OperationalError)):
                 raise StoreError(f"{self.name} refused: {_first_line(error)}") from None
             doubt = " This change was either stored whole or not at all, and is safe to repeat."
             raise StoreError(

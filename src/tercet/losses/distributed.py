@@ -26,11 +26,9 @@ def across_processes(
 
 
 def _run(rows: Rows, rule: Rule, divisor: int | None) -> tuple[Tensor, Any]:
-    processes, rank, device = (
-        distributed.get_world_size(),
-        distributed.get_rank(),
-        rows.labels.device,
-    )
+    processes = distributed.get_world_size()
+    rank = distributed.get_rank()
+    device = rows.labels.device
     sizes = Gather.apply(rows.labels.new_tensor([len(rows.labels)]), rank, processes).tolist()
     first, count = sum(sizes[:rank]), sum(sizes)
     ids = torch.arange(first, first + sizes[rank], device=device) if rows.ids is None else rows.ids

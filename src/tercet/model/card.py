@@ -5,11 +5,9 @@ from tercet.model.thresholds import FAR, Calibration, verification_threshold
 
 
 def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
-    crop, architecture, protocol = (
-        config.preprocessing,
-        config.architecture,
-        dict(config.protocol or {}),
-    )
+    crop = config.preprocessing
+    architecture = config.architecture
+    protocol = dict(config.protocol or {})
     framing = "A face is found and aligned, at" if crop.faces else "The whole image is stretched to"
     if crop.strokes:
         framing = "The image is framed by its ink, and stretched to"
@@ -21,8 +19,7 @@ def model_card(config: ModelConfig, calibration: Calibration | None) -> str:
         "    tercet enroll gallery.db people/ --model THIS_FOLDER",
         "    tercet identify gallery.db visitor.jpg\n",
         f"{framing} {crop.width} × {crop.height} pixels, in {'grey' if crop.grey else 'RGB'}. An "
-        "ONNX file "
-        "takes float32 values from 0 to 255, as (batch, channels, height, width).\n",
+        "ONNX file takes float32 values from 0 to 255, as (batch, channels, height, width).\n",
         f"Source: {config.source}.\n",
         f"Licence: {config.licence}.\n",
     ]

@@ -40,11 +40,9 @@ def write_report(
     """
     require_free(path, overwrite)
     if isinstance(result, Comparison):
-        found, headline, models = (
-            comparison_verdict(result),
-            comparison_table(result),
-            list(result.models),
-        )
+        found = comparison_verdict(result)
+        headline = comparison_table(result)
+        models = list(result.models)
     else:
         found, headline, models = evaluation_verdict(result), retrieval_table(result), [result]
     write_page(
@@ -96,11 +94,9 @@ def _worst_queries(result: Evaluation) -> list[dict[str, Any]]:
 
 
 def _confusions(result: Evaluation) -> Table:
-    scores, labels, others = (
-        result.per_query,
-        result.query_set.data.labels,
-        result.gallery_set.data.labels,
-    )
+    scores = result.per_query
+    labels = result.query_set.data.labels
+    others = result.gallery_set.data.labels
     wrong = scores.first_rank > 1
     mistakes = zip(scores.rows[wrong], scores.rivals[wrong], strict=True)
     counts = Counter((str(labels[row]), str(others[rival])) for row, rival in mistakes)

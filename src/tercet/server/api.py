@@ -38,11 +38,8 @@ Result = TypeVar("Result")
 
 
 def routes(gallery: Gallery, usual_false_accepts: float) -> APIRouter:
-    api, model, batched = (
-        APIRouter(responses=REFUSALS, dependencies=[Depends(_refuse_strays)]),
-        gallery.model,
-        Batcher(),
-    )
+    api = APIRouter(responses=REFUSALS, dependencies=[Depends(_refuse_strays)])
+    model, batched = gallery.model, Batcher()
     # Decoding can take much memory, and writers take turns anyway, so both get few threads.
     comparing, writing = ThreadPoolExecutor(cores()), ThreadPoolExecutor(1)
 

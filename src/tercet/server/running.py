@@ -60,10 +60,8 @@ def create_app(gallery: Gallery, serving: Serving | None = None) -> FastAPI:
 def serve(gallery: Gallery, serving: Serving | None = None) -> None:
     """Serve until Ctrl-C or SIGTERM, and then finish the requests that are under way."""
     serving = serving or Serving()
-    app, family = (
-        create_app(gallery, serving),
-        socket.AF_INET6 if ":" in serving.host else socket.AF_INET,
-    )
+    app = create_app(gallery, serving)
+    family = socket.AF_INET6 if ":" in serving.host else socket.AF_INET
     try:
         listener = socket.create_server((serving.host, serving.port), family=family, backlog=2048)
     except OSError as error:

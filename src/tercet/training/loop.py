@@ -20,7 +20,6 @@ from tercet.training.config import TrainConfig
 from tercet.training.health import Ending, Step, Watch
 from tercet.training.parts import Parts
 from tercet.training.records import Callback, Records
-from tercet.training.starts import for_scoring
 from tercet.training.step import Stepper
 
 CHECKS = 4
@@ -135,7 +134,7 @@ class Fit:
     def _check(self, trial: Trial, stepper: Stepper) -> float | None:
         stepper.agree()
         try:
-            score = self.parts.validate(for_scoring(stepper.network, self.config.bfloat16))
+            score = self.parts.validate(stepper.network, self.config.bfloat16)
         except BrokenModelError:
             trial.ending = "diverged"
             return None

@@ -20,8 +20,10 @@ from tercet.evaluation.measure import problem_of
 from tercet.labels import Codes, some_of_each
 from tercet.metrics.retrieval import Retrieval, retrieve
 from tercet.model.embedder import Embedder
+from tercet.model.networks import Network
 from tercet.training.config import TrainConfig
 from tercet.training.crops import Crops
+from tercet.training.starts import for_scoring
 
 # A check during the run embeds so many images at most: a few each of as many identities as fit.
 MOST_CHECKED, CHECKED_EACH = 3000, 10
@@ -71,8 +73,8 @@ class Parts:
         validation = self.held_out.take(self.rows(VALIDATION))
         return sample(validation, MOST_CHECKED, CHECKED_EACH), self._gallery(MOST_CHECKED)
 
-    def validate(self, model: Embedder) -> float:
-        return score(*self.brief, model).map
+    def validate(self, network: Network, bfloat16: bool | None) -> float:
+        return score(*self.brief, for_scoring(network, bfloat16)).map
 
     def remembered(self) -> Codes:
         if self.training.pixels is not None:

@@ -18,7 +18,7 @@ from tercet.training.adapting import adapt, freeze_idle_parts, remove_projection
 from tercet.training.config import TrainConfig
 from tercet.training.parts import Parts
 from tercet.training.presets import Facts, recipe_for, settle_images, settle_learning
-from tercet.training.starts import Start, for_scoring
+from tercet.training.starts import Start
 
 _SPLITS = {
     "identity": "Split by identity",
@@ -60,7 +60,7 @@ class Plan:
         return cls(start, parts, config, network)
 
     def validate(self, network: Network) -> float:
-        return self.parts.validate(for_scoring(network, self.config.bfloat16))
+        return self.parts.validate(network, self.config.bfloat16)
 
     def settings(self) -> dict[str, Any]:
         """As a model records them. One that is shared should name no path."""
