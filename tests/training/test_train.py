@@ -179,7 +179,8 @@ def plenty(monkeypatch):
     monkeypatch.setattr("tercet.training.adapting.WORTH_ITS_TIME", 1)
 
 
-def test_plenty_of_data_may_drop_a_backbones_last_stage(plenty, unseen, tmp_path):
+def test_plenty_of_data_may_drop_a_backbones_last_stage(plenty, unseen, tmp_path, monkeypatch):
+    monkeypatch.setattr("tercet.training.presets.LAVISH_PASSES", 5)
     first = tercet.train(unseen, tmp_path / "first", samples=640, size=48)
     assert (first.config.last_stage, first.config.frozen_statistics) == (False, False)
     model = tercet.Embedder.load(first.model)
@@ -187,6 +188,7 @@ def test_plenty_of_data_may_drop_a_backbones_last_stage(plenty, unseen, tmp_path
     again = TorchRunner(restore(model.config, model.runner))(crops)
     assert model.embed_crops(crops) == pytest.approx(again, abs=1e-4)
     assert (model.config.architecture.last_stage, model.dimension) == (False, 512)
+    assert model.embed_crops(crops[:, :, ::-1].copy()) == pytest.approx(again, abs=1e-4)
 
     further = tercet.train(unseen, tmp_path / "further", backbone=first.model, samples=128)
     assert further.before.map == pytest.approx(first.after.map, abs=0.01)

@@ -25,13 +25,14 @@ FILES = (CONFIG, CALIBRATION, SEEN, CARD, ONNX, WEIGHTS, DETECTOR)
 class Architecture:
     """`backbone` is "pixels", "glyphs", "timm:NAME", "onnx:FILE", "module:NAME" or "function:NAME".
 
-    The `dimension` numbers are those of so many mirrored `views`, joined.
+    The `dimension` numbers are those of so many mirrored `views`, joined or `averaged`.
     """
 
     backbone: str
     dimension: int
     views: int = 1
     last_stage: bool = True
+    averaged: bool = False
 
 
 @dataclass(frozen=True)

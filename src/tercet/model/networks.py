@@ -23,7 +23,8 @@ _FLIPS = ((), (3,), (2,), (2, 3))
 class Network(nn.Module):
     """From (N, channels, height, width) values of 0 to 255 to rows of unit length.
 
-    With two or four `views`, a row joins those of the image and of its mirror images.
+    With two or four `views`, a row joins those of the image and of its mirror images. Where they
+    show the same identity, they are `averaged` instead.
     """
 
     mean: Tensor
@@ -37,7 +38,7 @@ class Network(nn.Module):
         self.name, self.body, self.crop, self.licence = name, body.eval(), crop, licence
         self.register_buffer("mean", 255 * torch.tensor(mean).float().view(1, -1, 1, 1))
         self.register_buffer("std", 255 * torch.tensor(std).float().view(1, -1, 1, 1))
-        self.views = 1
+        self.views, self.averaged = 1, False
         with torch.no_grad():
             features = body(self.scale(self.example()))
         if features.ndim != 2 or len(features) != len(self.example()):
@@ -51,8 +52,10 @@ class Network(nn.Module):
         if self.views > 1:
             images = torch.cat([images, *map(images.flip, _FLIPS[1 : self.views])])
         rows = nn.functional.normalize(self.neck(self.body(self.scale(images)).float()))
-        joined: Tensor = rows.unflatten(0, (self.views, -1)).transpose(0, 1).flatten(1)
-        return joined / math.sqrt(self.views)
+        views: Tensor = rows.unflatten(0, (self.views, -1))
+        if self.averaged:
+            return nn.functional.normalize(views.sum(0))
+        return views.transpose(0, 1).flatten(1) / math.sqrt(self.views)
 
     def example(self) -> Tensor:
         return self.mean.expand(2, -1, self.crop.height, self.crop.width).contiguous()
@@ -65,10 +68,11 @@ class Network(nn.Module):
 
     def describe(self, hashed: bool = True) -> ModelConfig:
         name = self.name + (f" in {self.views} views" if self.views > 1 else "")
+        name += ", averaged" * self.averaged
         weights = hashlib.sha256(name.encode() + self.serialize()).hexdigest() if hashed else ""
         last_stage = getattr(self.body, "last_stage", True)
-        dimension = self.neck.num_features * self.views
-        architecture = Architecture(self.name, dimension, self.views, last_stage)
+        dimension = self.neck.num_features * (1 if self.averaged else self.views)
+        architecture = Architecture(self.name, dimension, self.views, last_stage, self.averaged)
         source = "a network trained from scratch" if self.name == "glyphs" else self.name
         if self.name.startswith("timm:"):
             source += "'s published weights"

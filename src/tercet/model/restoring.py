@@ -32,7 +32,8 @@ def restore(config: ModelConfig, runner: Runner) -> Network | None:
         if "body.stripes" in state:
             network = adapted(network, built.last_stage)
         network.load_state_dict(state)
-        network.views, network.licence = built.views, config.licence
+        network.views, network.averaged = built.views, built.averaged
+        network.licence = config.licence
         if network.describe().weights != config.weights:
             raise ValueError("its checksum is wrong")
     except (OSError, RuntimeError, ValueError, safetensors.SafetensorError) as error:

@@ -91,7 +91,7 @@ class TrainConfig:
         None, "Whether quarter turns and mirror images make new identities.", "Images"
     )
     views: int | None = setting(
-        None, "The model joins the vectors of 1, 2 or 4 mirror images, at that cost.", "Images"
+        None, "The model combines the vectors of 1, 2 or 4 mirror images, at that cost.", "Images"
     )
     augment: float | None = setting(
         None, "How strongly to vary the images. 0 is not at all.", "Images"
@@ -154,6 +154,11 @@ class TrainConfig:
     @property
     def margins(self) -> tuple[float, ...]:
         return () if self.margin is None else _margins(self.margin)
+
+    @property
+    def averaged(self) -> bool:
+        """Views that show the same identity are averaged, and others joined."""
+        return self.views == 2 and bool(self.mirror)
 
     def filled(self, **usual: Any) -> "TrainConfig":
         """With these values for the settings that are still open."""

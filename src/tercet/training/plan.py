@@ -53,7 +53,8 @@ class Plan:
             network, config = adapt(first, parts, config, facts.plenty)
         else:
             network = copy.deepcopy(first)
-        network.views, config = 1, settle_learning(config, facts)
+        network.views, network.averaged = 1, False
+        config = settle_learning(config, facts)
         if recipe_for(config, facts) == "bold":
             remove_projection(network)
         freeze_idle_parts(network, config)
@@ -110,5 +111,6 @@ class Plan:
             symmetry = "turns and mirror images as new identities"
         elif config.mirror:
             symmetry = "mirror images as the same identity"
-        views = f", {config.views} views joined in the model" * (config.views != 1)
+        combined = "averaged" if config.averaged else "joined"
+        views = f", {config.views} views {combined} in the model" * (config.views != 1)
         say(f"  images     {'framed by their ink, ' * bool(config.strokes)}{symmetry}{views}")

@@ -21,8 +21,10 @@ ENOUGH_IMAGES, ENOUGH_IDENTITIES, VERY_MANY_IMAGES = 500, 30, 200_000
 CONTINUED = 0.3
 # A ResNet-18 needs about a gigabyte to learn from so many pixels at once.
 CHUNK_PIXELS = 1 << 22
-# A budget is ample if it allows so many passes, at about a ResNet-18's pace on two cores.
-AMPLE_PASSES, SAMPLES_A_MINUTE = 10, 20_000
+# With so many passes, the data runs out before the time does, and each should be made to count.
+# With many more, further passes add little, and accuracy is bought with a slower model instead.
+AMPLE_PASSES, LAVISH_PASSES = 10, 50
+SAMPLES_A_MINUTE = 20_000  # about a ResNet-18's pace on two cores
 BACKBONE = "resnet18.tv_in1k"
 
 
@@ -121,10 +123,10 @@ class Facts:
         )
 
 
-def is_ample(config: TrainConfig, images: int) -> bool:
-    """Then the data runs out before the time does, and each pass should be made to count."""
+def passes_over(images: int, config: TrainConfig) -> float:
+    """About how many the budget allows. It is never timed, so that a run can be repeated."""
     minutes = config.minutes or _usual_minutes(config, images)
-    return (config.samples or minutes * SAMPLES_A_MINUTE) >= AMPLE_PASSES * images
+    return (config.samples or minutes * SAMPLES_A_MINUTE) / images
 
 
 def _usual_minutes(config: TrainConfig, images: int) -> float:
@@ -135,13 +137,12 @@ def _usual_minutes(config: TrainConfig, images: int) -> float:
 def settle_images(config: TrainConfig, facts: Facts) -> TrainConfig:
     """Which symmetries hold, and in what precision the network runs."""
     drawn, varied = PRESETS[config.preset].drawn, not config.freeze
-    config = config.filled(
+    return config.filled(
         mirror=varied and not (drawn or config.turns),
         # Among fixed classes, a turned one may be another: b and d, or 6 and 9.
         turns=varied and drawn and not (facts.closed_set or config.mirror),
         bfloat16=varied and bfloat16_is_faster(facts.device),
     )
-    return config.filled(views=4 if config.turns else 1)
 
 
 def recipe_for(config: TrainConfig, facts: Facts) -> str:
@@ -155,13 +156,16 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
     name = recipe_for(config, facts)
     if facts.network == "timm":
         config = config.filled(frozen_stem=facts.images < VERY_MANY_IMAGES)
-    usual = dict(RECIPES[name])
+    usual = RECIPES[name] | {"views": 4 if config.turns else 1}
+    passes = passes_over(facts.images, config)
     if name == "gentle" and not facts.closed_set:
         usual["learning_rate"] *= min(facts.identities / MANY_IDENTITIES, 1)
     elif facts.continued:
         usual["learning_rate"] *= CONTINUED
-    if name == "bold" and is_ample(config, facts.images):
+    if name == "bold" and passes >= AMPLE_PASSES:
         usual |= {"augment": 0.7, "look_alikes": 4}
+    if name == "bold" and passes >= LAVISH_PASSES and config.mirror:
+        usual["views"] = 2
     if name == "glyphs" and config.bfloat16:  # Muon works in it, so only there does it pay
         usual["optimizer"] = "muon"
     if config.loss == "contrastive":

@@ -25,7 +25,7 @@ from tercet.model.runners import OnnxRunner
 from tercet.model.sources import FUNCTION
 from tercet.training.config import TrainConfig
 from tercet.training.crops import ENLARGED, LEAST_SIZE, Crops, input_shape, load_crops, usual_shape
-from tercet.training.presets import PRESETS, is_ample
+from tercet.training.presets import AMPLE_PASSES, PRESETS, passes_over
 
 
 def as_model(network: Network) -> Embedder:
@@ -79,7 +79,7 @@ def _new(data: Dataset, config: TrainConfig, module: nn.Module | None) -> Start:
     if config.strokes and not grey:
         raise ArgumentError("--strokes needs grey images: --preset glyphs, and no timm backbone.")
     # A backbone sees more in an image that is enlarged, but that takes time.
-    side *= ENLARGED if is_ample(config, len(data)) else 1
+    side *= ENLARGED if passes_over(len(data), config) >= AMPLE_PASSES else 1
     config = config.filled(size=min(max(int(side), LEAST_SIZE), preset.size), strokes=grey)
     crop = Preprocessing(
         *input_shape(tall, config.size or 0), grey, preset.faces, strokes=bool(config.strokes)
@@ -158,9 +158,10 @@ def _stacked(base: Embedder, head: Network) -> Embedder:
         graph, [unit, graphs.Step("MatMul", np.stack(rows) - bias), graphs.Step("Add", bias), unit]
     )
     runner = OnnxRunner(graph.SerializeToString(), base.location)
+    built = replace(base.config.architecture, dimension=len(bias), views=1, averaged=False)
     config = replace(
         base.config,
-        architecture=replace(base.config.architecture, dimension=len(bias), views=1),
+        architecture=built,
         weights=hashlib.sha256(runner.graph).hexdigest(),
         source=f"a trained head on {base.config.source}",
         published_threshold=None,

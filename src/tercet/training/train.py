@@ -164,7 +164,7 @@ def _winner(plan: Plan, fit: Fit, first: float) -> Network | None:
     network = copy.deepcopy(plan.network)
     network.load_state_dict(fit.weights)
     refit_projection(network, plan.parts, plan.config)
-    network.views = plan.config.views or 1
+    network.views, network.averaged = plan.config.views or 1, plan.config.averaged
     return network if plan.validate(network) >= first else None
 
 
