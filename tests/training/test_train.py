@@ -14,7 +14,7 @@ from tercet.data.reading import read_data
 from tercet.data.symbols import draw_symbols
 from tercet.model.networks import TorchRunner, as_images
 from tercet.model.restoring import restore
-from tercet.training import loop
+from tercet.training import loop, presets
 from tercet.training.adapting import refit_projection
 from tercet.training.optimizer import Optimizer
 from tercet.training.parts import Parts, sample
@@ -193,6 +193,24 @@ def test_plenty_of_data_may_drop_a_backbones_last_stage(plenty, unseen, tmp_path
     further = tercet.train(unseen, tmp_path / "further", backbone=first.model, samples=128)
     assert further.before.map == pytest.approx(first.after.map, abs=0.01)
     assert tercet.Embedder.load(further.model).dimension == 512
+
+
+@pytest.mark.parametrize(
+    ("budget", "rate", "views"),
+    [
+        ({"samples": 20_000}, 1e-3, 1),
+        ({"samples": 160_000}, 5e-4, 1),
+        ({"minutes": 8}, 5e-4, 1),
+        ({"minutes": 50}, 2e-4, 2),
+        ({"minutes": 50, "mirror": False}, 2e-4, 1),
+        ({"minutes": 50, "learning_rate": 0.1, "views": 1}, 0.1, 1),
+    ],
+)
+def test_more_passes_lower_a_backbones_rate_and_add_a_view(budget, rate, views):
+    facts = presets.Facts("timm", False, 112**2, 10_000, 600, False, torch.device("cpu"))
+    config = tercet.TrainConfig("photos", last_stage=False, device="cpu", **budget)
+    config = presets.settle_learning(presets.settle_images(config, facts), facts)
+    assert (config.learning_rate, config.views) == (pytest.approx(rate), views)
 
 
 def test_the_projection_that_is_fitted_last_whitens_what_the_loss_saw(plenty, unseen):

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tercet.counting.tiled import find_device
 from tercet.model.networks import bfloat16_is_faster
 from tercet.processes import current_team
 from tercet.training.config import TrainConfig
@@ -24,7 +25,11 @@ CHUNK_PIXELS = 1 << 22
 # With so many passes, the data runs out before the time does, and each should be made to count.
 # With many more, further passes add little, and accuracy is bought with a slower model instead.
 AMPLE_PASSES, LAVISH_PASSES = 10, 50
-SAMPLES_A_MINUTE = 20_000  # about a ResNet-18's pace on two cores
+# A ResNet-18's pace: about as measured on two cores, and a guess for a GPU.
+SAMPLES_A_MINUTE, ON_A_GPU = 20_000, 400_000
+# AdamW's noise carries weights off by its rate times the root of the steps. Beyond so many passes,
+# the rate falls by that root, or the run would wash out what the backbone came with.
+FULL_RATE_PASSES = 4
 BACKBONE = "resnet18.tv_in1k"
 
 
@@ -126,7 +131,8 @@ class Facts:
 def passes_over(images: int, config: TrainConfig) -> float:
     """About how many the budget allows. It is never timed, so that a run can be repeated."""
     minutes = config.minutes or _usual_minutes(config, images)
-    return (config.samples or minutes * SAMPLES_A_MINUTE) / images
+    pace = ON_A_GPU if find_device(config.device).type == "cuda" else SAMPLES_A_MINUTE
+    return (config.samples or minutes * pace * current_team().size) / images
 
 
 def _usual_minutes(config: TrainConfig, images: int) -> float:
@@ -162,10 +168,12 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
         usual["learning_rate"] *= min(facts.identities / MANY_IDENTITIES, 1)
     elif facts.continued:
         usual["learning_rate"] *= CONTINUED
-    if name == "bold" and passes >= AMPLE_PASSES:
-        usual |= {"augment": 0.7, "look_alikes": 4}
-    if name == "bold" and passes >= LAVISH_PASSES and config.mirror:
-        usual["views"] = 2
+    if name == "bold":
+        usual["learning_rate"] *= min(math.sqrt(FULL_RATE_PASSES / passes), 1)
+        if passes >= AMPLE_PASSES:
+            usual |= {"augment": 0.7, "look_alikes": 4}
+        if passes >= LAVISH_PASSES and config.mirror:
+            usual["views"] = 2
     if name == "glyphs" and config.bfloat16:  # Muon works in it, so only there does it pay
         usual["optimizer"] = "muon"
     if config.loss == "contrastive":
