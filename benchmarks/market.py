@@ -26,6 +26,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("market", type=Path)
     parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--views", type=int)
     parser.add_argument("--keep", type=Path, help="a new folder for the model")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -33,7 +34,8 @@ def main():
             table(options.market / name, Path(scratch, f"{name}.csv"))
             for name in ("bounding_box_train", "query", "bounding_box_test")
         )
-        run = tercet.train(training, options.keep or Path(scratch, "m"), minutes=options.minutes)
+        out = options.keep or Path(scratch, "m")
+        run = tercet.train(training, out, minutes=options.minutes, views=options.views)
         scores = tercet.evaluate(queries, run.model, gallery=gallery)
     header("minutes", "samples", "queries", "mAP", "rank-1")
     shares = (f"{each:.1%}" for each in (scores.map, scores.recall_at_1))
