@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import tercet
+from tercet.training.presets import Facts
+from tercet.training.step import Stepper
 
 
 def torchrun(*words, restarts=0):
@@ -37,7 +39,7 @@ def test_embed_and_evaluate_give_one_processs_result_once(run, model, symbols, t
 
 
 def test_the_job_finishes_though_one_process_is_killed(symbols, tmp_path):
-    done = torchrun(__file__, symbols, tmp_path / "model", restarts=1)
+    done = torchrun(__file__, "killed_once", symbols, tmp_path / "model", restarts=1)
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "killed").exists()
     assert done.stderr.count("Resuming after") == 1
@@ -50,10 +52,16 @@ def test_the_job_finishes_though_one_process_is_killed(symbols, tmp_path):
     assert [step["samples"] for step in steps] == list(range(160, 4001, 160))
 
 
-if __name__ == "__main__":
-    from tercet.training.step import Stepper
+def test_processes_agree_on_a_cut_backbone_and_its_fitted_projection(unseen, tmp_path):
+    done = torchrun(__file__, "cut_backbone", unseen, tmp_path / "model")
+    assert done.returncode == 0, done.stderr
+    model = tercet.Embedder.load(tmp_path / "model")
+    assert model.config.protocol["run"]["kept"] > 0
+    with np.load(tmp_path / "halves.npz") as halves:
+        assert model.embed(halves["paths"].tolist()) == pytest.approx(halves["rows"], abs=1e-4)
 
-    data, out = map(Path, sys.argv[1:])
+
+def killed_once(data, out):
     marker, step = out.with_name("killed"), Stepper.step
 
     def mortal(self, number, done):
@@ -64,3 +72,16 @@ if __name__ == "__main__":
 
     Stepper.step = mortal
     tercet.train(data, out, preset="glyphs", samples=4000, device="cpu")
+
+
+def cut_backbone(data, out):
+    """Each process embeds half of the held-out images, but only the first one's model is saved."""
+    Facts.plenty = True
+    result = tercet.train(data, out, last_stage=False, size=48, samples=640, held_out=0.25)
+    tested = result.after.query_set
+    if os.environ["RANK"] == "0":
+        np.savez(out.with_name("halves.npz"), paths=list(tested.data.paths), rows=tested.embeddings)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -39,6 +39,8 @@ def adapt(
     Only `plenty` of data can make up for that stage, so only then is it in question.
     """
     device, staged = start.mean.device, has_stages(start.body)
+    if staged and plenty and config.last_stage is False:  # it learns without a head
+        return adapted(start, last_stage=False).on(device), config
     network = adapted(start).on(device)
     features, labels = _examples(network, parts, config)
     body: Any = network.body
@@ -83,12 +85,14 @@ def remove_projection(network: Network) -> None:
     network.neck = nn.BatchNorm1d(sum(body.widths), device=network.mean.device).eval()
 
 
+def lacks_projection(network: Network) -> bool:
+    return isinstance(getattr(network.body, "projection", None), nn.Identity)
+
+
 @torch.no_grad()
 def refit_projection(network: Network, parts: Parts, config: TrainConfig) -> None:
     """Give a network that has learned without its projection a new one, in closed form."""
     body: Any = network.body
-    if not isinstance(getattr(body, "projection", None), nn.Identity):
-        return
     features, labels = _examples(network.eval(), parts, config)
     neck: Any = network.neck.cpu()
     scale = neck.weight * (neck.running_var + neck.eps).rsqrt()

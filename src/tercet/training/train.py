@@ -24,7 +24,7 @@ from tercet.processes import current_team, restarted, together
 from tercet.progress import say
 from tercet.report.page import write_report
 from tercet.report.verdicts import training_verdict
-from tercet.training.adapting import refit_projection
+from tercet.training.adapting import lacks_projection, refit_projection
 from tercet.training.config import TrainConfig
 from tercet.training.health import Ending
 from tercet.training.loop import Fit, Trial
@@ -163,9 +163,12 @@ def _winner(plan: Plan, fit: Fit, first: float) -> Network | None:
         return None
     network = copy.deepcopy(plan.network)
     network.load_state_dict(fit.weights)
-    refit_projection(network, plan.parts, plan.config)
+    if refitted := lacks_projection(network):
+        refit_projection(network, plan.parts, plan.config)
     network.views, network.averaged = plan.config.views or 1, plan.config.averaged
-    return network if plan.validate(network) >= first else None
+    changed = refitted or network.views > 1
+    found = plan.validate(network) if changed else fit.best.validation_map or 0
+    return network if found >= first else None
 
 
 def _raw_pixels(parts: Parts) -> Retrieval:
