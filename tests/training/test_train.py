@@ -211,6 +211,26 @@ def test_more_passes_lower_a_backbones_rate_and_add_a_view(budget, rate, views):
     config = tercet.TrainConfig("photos", last_stage=False, device="cpu", **budget)
     config = presets.settle_learning(presets.settle_images(config, facts), facts)
     assert (config.learning_rate, config.views) == (pytest.approx(rate), views)
+    assert config.frozen_stem == (budget.get("minutes") != 50)
+
+
+@pytest.mark.parametrize(
+    ("preset", "side", "images", "minutes", "size"),
+    [
+        ("photos", 20, 10_000, 1, 64),
+        ("photos", 80, 10_000, 1, 80),
+        ("photos", 80, 10_000, 10, 100),
+        ("photos", 80, 10_000, 60, 120),
+        ("photos", 900, 10_000, 10, 112),
+        ("photos", 900, 10_000, 60, 134),
+        ("faces", 112, 10_000, 60, 112),
+        ("glyphs", 105, 10_000, 60, 32),
+        *(("photos", 900, images, None, 112) for images in (20, 1600, 2000, 10**6)),
+    ],
+)
+def test_more_passes_enlarge_the_input_within_its_limit(preset, side, images, minutes, size):
+    config = tercet.TrainConfig(preset, minutes=minutes, device="cpu")
+    assert presets.input_size(side, images, config) == size
 
 
 def test_the_projection_that_is_fitted_last_whitens_what_the_loss_saw(plenty, unseen):

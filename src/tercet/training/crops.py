@@ -22,9 +22,6 @@ from tercet.processes import current_team
 # A pack whose crops would take more than this is streamed.
 STREAM_BYTES = 16 << 30
 EMBED_AT_ONCE = 1024
-# A pretrained backbone shrinks its input 32 times, so small images are enlarged to this side.
-LEAST_SIZE = 64
-ENLARGED = 1.25
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,11 @@ CHUNK_PIXELS = 1 << 22
 # With so many passes, the data runs out before the time does, and each should be made to count.
 # With many more, further passes add little, and accuracy is bought with a slower model instead.
 AMPLE_PASSES, LAVISH_PASSES = 10, 50
+# A pretrained backbone shrinks its input 32 times, so small images are enlarged to this side.
+LEAST_SIZE = 64
+# It sees more in an image that is enlarged, if passes are ample, and more again if they are lavish.
+# The default budget is lavish for fewer images than so many, and their models should stay quick.
+ENLARGED, ENLARGED_AGAIN, MANY_IMAGES = 1.25, 1.2, 2000
 # A ResNet-18's pace: about as measured on two cores, and a guess for a GPU.
 SAMPLES_A_MINUTE, ON_A_GPU = 20_000, 400_000
 # AdamW's noise carries weights off by its rate times the root of the steps. Beyond so many passes,
@@ -140,6 +145,16 @@ def _usual_minutes(config: TrainConfig, images: int) -> float:
     return round(min(max(minutes, LEAST_MINUTES), MOST_MINUTES), 1)
 
 
+def input_size(side: float, images: int, config: TrainConfig) -> int:
+    """For images whose area is usually the square of that side."""
+    passes = passes_over(images, config)
+    side *= ENLARGED if passes >= AMPLE_PASSES else 1
+    size = min(max(int(side), LEAST_SIZE), PRESETS[config.preset].size)
+    if config.preset == "photos" and passes >= LAVISH_PASSES and images >= MANY_IMAGES:
+        return int(size * ENLARGED_AGAIN)
+    return size
+
+
 def settle_images(config: TrainConfig, facts: Facts) -> TrainConfig:
     """Which symmetries hold, and in what precision the network runs."""
     drawn, varied = PRESETS[config.preset].drawn, not config.freeze
@@ -160,9 +175,9 @@ def recipe_for(config: TrainConfig, facts: Facts) -> str:
 def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
     """Every other setting, once it is known whether a backbone keeps its last stage."""
     name = recipe_for(config, facts)
-    if facts.network == "timm":
-        config = config.filled(frozen_stem=facts.images < VERY_MANY_IMAGES)
     usual = RECIPES[name] | {"views": 4 if config.turns else 1}
+    if facts.network == "timm":
+        usual["frozen_stem"] = facts.images < VERY_MANY_IMAGES
     passes = passes_over(facts.images, config)
     if name == "gentle" and not facts.closed_set:
         usual["learning_rate"] *= min(facts.identities / MANY_IDENTITIES, 1)
@@ -172,8 +187,10 @@ def settle_learning(config: TrainConfig, facts: Facts) -> TrainConfig:
         usual["learning_rate"] *= min(math.sqrt(FULL_RATE_PASSES / passes), 1)
         if passes >= AMPLE_PASSES:
             usual |= {"augment": 0.7, "look_alikes": 4}
-        if passes >= LAVISH_PASSES and config.mirror:
-            usual["views"] = 2
+        if passes >= LAVISH_PASSES:
+            usual["frozen_stem"] = False
+            if config.mirror:
+                usual["views"] = 2
     if name == "glyphs" and config.bfloat16:  # Muon works in it, so only there does it pay
         usual["optimizer"] = "muon"
     if config.loss == "contrastive":

@@ -24,8 +24,8 @@ from tercet.model.restoring import restore
 from tercet.model.runners import OnnxRunner
 from tercet.model.sources import FUNCTION
 from tercet.training.config import TrainConfig
-from tercet.training.crops import ENLARGED, LEAST_SIZE, Crops, input_shape, load_crops, usual_shape
-from tercet.training.presets import AMPLE_PASSES, PRESETS, passes_over
+from tercet.training.crops import Crops, input_shape, load_crops, usual_shape
+from tercet.training.presets import PRESETS, input_size
 
 
 def as_model(network: Network) -> Embedder:
@@ -78,9 +78,7 @@ def _new(data: Dataset, config: TrainConfig, module: nn.Module | None) -> Start:
     grey = preset.drawn and (module is not None or config.backbone is None)
     if config.strokes and not grey:
         raise ArgumentError("--strokes needs grey images: --preset glyphs, and no timm backbone.")
-    # A backbone sees more in an image that is enlarged, but that takes time.
-    side *= ENLARGED if passes_over(len(data), config) >= AMPLE_PASSES else 1
-    config = config.filled(size=min(max(int(side), LEAST_SIZE), preset.size), strokes=grey)
+    config = config.filled(size=input_size(side, len(data), config), strokes=grey)
     crop = Preprocessing(
         *input_shape(tall, config.size or 0), grey, preset.faces, strokes=bool(config.strokes)
     )
