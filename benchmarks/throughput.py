@@ -64,7 +64,7 @@ def main():
     peers = recipe(photos, training=True), recipe(photos, training=False)
     header("network", "train", "recipe", "lead", "`embed`", "recipe", "lead")
     whole = {"last_stage": True, "frozen_stem": False}
-    for name, settings in ("whole", whole), ("the default", {}):
+    for name, settings in ("whole", whole), ("the default", {}), ("two views", {"views": 2}):
         with tempfile.TemporaryDirectory() as scratch:
             run = tercet.train(photos, Path(scratch, "m"), minutes=0.4, held_out=0.01, **settings)
             start = time.perf_counter()
