@@ -2,6 +2,7 @@ import io
 import struct
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pillow_heif
@@ -147,11 +148,45 @@ def test_a_200_megapixel_photo_is_read_and_pillows_own_limit_is_left_alone():
     assert limit == Image.MAX_IMAGE_PIXELS
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("pillows", [GREY.size - 1, 100], ids=["would warn", "would refuse"])
+@pytest.mark.parametrize("format", [name for name in images.FORMATS if name != "HEIF"])
+def test_every_format_has_our_limit_and_not_pillows(format, pillows, monkeypatch):
+    content = saved(RGB, format)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows)
+    assert images.read_image(content, 120).size == (160, 120)
+    monkeypatch.setattr("tercet.data.pixel_limit.MOST_PIXELS", GREY.size - 1)
+    with pytest.raises(tercet.ImageError, match="160 × 120 pixels, and the limit is 19,199"):
+        CROP(content)
+
+
+def test_pillows_limit_guards_other_threads_during_a_reading_and_this_one_after(monkeypatch):
+    content = saved(RGB, "JPEG")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+
+    def refused():
+        with pytest.raises(Image.DecompressionBombError):
+            Image.open(io.BytesIO(content))
+        return content
+
+    with ThreadPoolExecutor() as other:
+        held = images.Held("photo.jpg", lambda: other.submit(refused).result())
+        assert images.read_image(held, 120).size == (160, 120)
+    with pytest.raises(tercet.ImageError):
+        CROP(b"")
+    refused()
+
+
 def test_a_huge_file_is_refused_unread(tmp_path):
     with (tmp_path / "film.jpg").open("wb") as file:
         file.truncate(images.MOST_BYTES + 1)
     with pytest.raises(tercet.ImageError, match="1 GiB"):
         CROP(tmp_path / "film.jpg")
+
+
+@pytest.mark.parametrize("content", [heic(), saved(RGB, "AVIF", quality=95)], ids=["HEIC", "AVIF"])
+def test_the_brand_that_heic_and_avif_share_reaches_the_right_decoder(content):
+    assert_is_the_picture(content[:8] + b"mif1" + content[12:])
 
 
 def test_heic_without_its_extra_names_the_extra(monkeypatch):

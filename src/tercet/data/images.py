@@ -12,16 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from tercet.data.pixel_limit import check_size, own_pixel_limit
 from tercet.errors import ImageError
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
-MOST_PIXELS = 260_000_000
 MOST_BYTES = 1 << 30
 
 FORMATS = ("JPEG", "PNG", "PPM", "BMP", "GIF", "WEBP", "TIFF", "AVIF", "JPEG2000", "HEIF")
 _HEIF_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _ORIENTATION = 0x0112
+_START_BYTES = 64
 
 
 class Held(str):
@@ -46,6 +47,7 @@ def describe(source: object) -> str:
     return str(getattr(source, "filename", "") or "the image")
 
 
+@own_pixel_limit()
 def read_image(source: ImageLike, side: int) -> Image.Image:
     """Decode an image in mode RGB or L, shrunk by as much as leaves its shorter side `side` long.
 
@@ -77,7 +79,7 @@ def looks_like_image(path: str) -> bool:
     """Whether the file starts as an image does."""
     try:
         with Path(path).open("rb") as file:
-            start = file.read(16)
+            start = file.read(_START_BYTES)
     except OSError:
         return False
     return _is_heif(start) or _opener(start) is not None
@@ -88,7 +90,7 @@ def _decode(file: BinaryIO, size: int, side: int) -> Image.Image:
         raise ValueError(
             "the file is larger than the limit of 1 GiB" if size else "the file is empty"
         )
-    start = file.read(16)
+    start = file.read(_START_BYTES)
     file.seek(0)
     if (opener := _opener(start)) is None:
         if _is_heif(start):
@@ -98,7 +100,7 @@ def _decode(file: BinaryIO, size: int, side: int) -> Image.Image:
         raise ValueError("it is not a JPEG, PNG, WebP, AVIF, HEIC, TIFF, GIF, BMP or PNM image")
     image = opener(file, "")
     full_size = image.size
-    _check_size(*full_size)
+    check_size(*full_size)
     image.draft(None, (side, side))
     return _tidy(image, side, full_size)
 
@@ -106,12 +108,11 @@ def _decode(file: BinaryIO, size: int, side: int) -> Image.Image:
 def _opener(start: bytes) -> Any:
     """The decoder for a file that starts so.
 
-    `Image.open` would apply Pillow's global limit on pixels, which refuses some phones' photos and
-    is not ours to raise. It would also try formats that start other programs, such as PostScript.
+    `Image.open` would also try formats that start other programs, such as PostScript.
     """
     for register in (Image.preinit, _register_rare_formats):
         register()
-        for name in FORMATS:
+        for name in ["HEIF"] if _is_heif(start) else FORMATS:
             opener, accepts = Image.OPEN.get(name, (None, None))
             if accepts is not None and accepts(start) is True:
                 return opener
@@ -128,17 +129,14 @@ def _register_rare_formats() -> None:
 
 
 def _is_heif(start: bytes) -> bool:
-    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS
-
-
-def _check_size(width: int, height: int) -> None:
-    if not 0 < width * height <= MOST_PIXELS:
-        raise ValueError(f"it has {width} × {height} pixels, and the limit is {MOST_PIXELS:,}")
+    """AVIF may start with the same general brands, but then it lists its own after them."""
+    is_avif = b"avif" in start or b"avis" in start
+    return start[4:8] == b"ftyp" and start[8:12] in _HEIF_BRANDS and not is_avif
 
 
 def _tidy(image: Image.Image, side: int, full_size: tuple[int, int]) -> Image.Image:
     image.load()
-    _check_size(*image.size)
+    check_size(*image.size)
     orientation, profile = image.getexif().get(_ORIENTATION, 1), image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         image = _from_deep(image)
@@ -195,7 +193,7 @@ def _from_array(values: NDArray[Any]) -> Image.Image:
         )
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
-    _check_size(values.shape[1], values.shape[0])
+    check_size(values.shape[1], values.shape[0])
     if values.dtype == np.uint16 and 0 < values.max() < 256:
         raise ValueError("its 16-bit values are all below 256. If they are 8-bit, pass uint8")
     return Image.fromarray(_to_bytes(values))
