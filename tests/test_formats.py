@@ -11,6 +11,7 @@ import torch
 from PIL import Image, ImageOps
 
 import tercet
+from tercet.data.images import read_image
 from tercet.data.reading import read_data
 
 FORMATS = Path(__file__).parent / "formats"
@@ -35,6 +36,12 @@ def test_version_1_opens_whole(tmp_path):
     assert gallery.rebuild("pixels") == 3
 
 
+def on_a_server(folder, request):
+    with psycopg.connect(url := request.getfixturevalue("database")) as db:
+        db.execute((folder / "gallery.sql").read_text(encoding="utf-8"))
+    return url
+
+
 def contents(gallery):
     return [
         (each.name, image, gallery.picture(each.name, image.id))
@@ -48,9 +55,7 @@ def test_the_first_write_migrates_a_gallery_and_loses_nothing(kind, request, tmp
     folder = shutil.copytree(FORMATS / "1", tmp_path / "1")
     path, image = folder / "gallery.db", folder / "ana.png"
     expected = contents(tercet.Gallery(path))
-    if kind == "server":
-        with psycopg.connect(path := request.getfixturevalue("database")) as db:
-            db.execute((folder / "gallery.sql").read_text(encoding="utf-8"))
+    path = on_a_server(folder, request) if kind == "server" else path
     reader, writer = (tercet.Gallery(path, folder / "model") for _ in range(2))
     before = reader.identify(image)
     assert (contents(reader), before.identity) == (expected, "Ana")
@@ -67,12 +72,14 @@ def test_the_first_write_migrates_a_gallery_and_loses_nothing(kind, request, tmp
         assert db.value("SELECT count(*) FROM {images} WHERE decoy IS NULL") == 0
 
 
-def test_version_2_opens_whole(tmp_path):
+@pytest.mark.parametrize("kind", ["file", "server"])
+def test_version_2_opens_whole(kind, request, tmp_path):
     folder = shutil.copytree(FORMATS / "2", tmp_path / "2")
-    gallery, stored = (
-        tercet.Gallery(folder / "gallery.db"),
-        json.loads((folder / "distances.json").read_text()),
+    gallery = tercet.Gallery(
+        on_a_server(folder, request) if kind == "server" else folder / "gallery.db",
+        folder / "model",
     )
+    stored = json.loads((folder / "distances.json").read_text())
     assert gallery.model.config.preprocessing.levels
     assert gallery.model.calibration.baseline.damaged.shape == (16, gallery.model.dimension)
     assert [(each.name, each.images) for each in gallery.identities()] == [("Ana", 2), ("José", 1)]
@@ -89,6 +96,21 @@ def test_a_version_1_pack_opens_whole():
     assert [Image.open(io.BytesIO(path.read())).getpixel((0, 0)) for path in data.paths] == list(
         range(32)
     )
+
+
+def test_a_version_2_pack_opens_with_its_boxes():
+    data = read_data(FORMATS / "2/pack")
+    assert (list(data.labels), data.paths[1]) == (list("AAéé"), "sheet.png#xywh=8,0,8,8")
+    greys = [read_image(path, 8).convert("L").getextrema() for path in data.paths]
+    assert greys == [(0, 0), (60, 60), (120, 120), (180, 180)]
+
+
+def test_a_review_opens_with_its_uploads_and_decisions(tmp_path):
+    folder = shutil.copytree(FORMATS / "2", tmp_path / "2")
+    review = tercet.Review(tercet.Gallery(folder / "gallery.db"))
+    assert [each.status == "dismissed" for each in review.outcomes()] == [False, True]
+    assert review.undo().action == "dismiss"
+    assert review.confirm([1, 2], "Ben").names == ["Ben"]
 
 
 @pytest.mark.parametrize("version", ["1", "2"])
