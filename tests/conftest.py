@@ -9,11 +9,9 @@ import uuid
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import psycopg
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
-from playwright.sync_api import sync_playwright
 
 import tercet
 from tercet.cli import main
@@ -153,6 +151,8 @@ def database():
     """The URL of a new, empty PostgreSQL database."""
     if not (url := os.environ.get("TERCET_TEST_POSTGRES")):
         missing("$TERCET_TEST_POSTGRES names no PostgreSQL server with pgvector")
+    import psycopg
+
     name = f"tercet_test_{uuid.uuid4().hex}"
     with psycopg.connect(url, autocommit=True) as server:
         server.execute(f"CREATE DATABASE {name}")
@@ -164,6 +164,8 @@ def database():
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         missing("no Chromium is on the PATH")
+    from playwright.sync_api import sync_playwright
+
     camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=camera)

@@ -1,5 +1,9 @@
 """The command line. Each command is a thin call of the Python API, which it imports when run."""
 
-from tercet.cli.app import main
+from tercet.cli.allocator import collecting_rarely
 
-__all__ = ["main"]
+
+def main(arguments: list[str] | None = None) -> None:
+    with collecting_rarely():
+        from tercet.cli.app import run
+    run(arguments)

@@ -33,9 +33,9 @@ def reusing_memory() -> Iterator[None]:
 
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """PyTorch and timm make a million lasting objects, which Python would scan again and again.
+    """Imports make lasting objects, which Python would scan again and again, and once more at exit.
 
-    That takes seconds, as they are imported and as the program exits.
+    PyTorch and timm make a million, and that takes seconds.
     """
     usual = gc.get_threshold()
     gc.set_threshold(100_000)

@@ -42,7 +42,7 @@ def _version(version: bool = typer.Option(False, "--version", help="Print the ve
         raise typer.Exit
 
 
-def main(arguments: list[str] | None = None) -> None:
+def run(arguments: list[str] | None) -> None:
     for stream in ("stdout", "stderr"):  # a closed one's number would go to the next file opened
         if getattr(sys, stream) is None:
             setattr(sys, stream, Path(os.devnull).open("w"))  # noqa: SIM115

@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from tercet.cli.output import show
-from tercet.data.symbols import draw_symbols
 from tercet.outputs import numbered, require_writable
 
 TRAINING, UNSEEN, IMAGES = 400, 30, 12
@@ -24,6 +23,8 @@ def demo(
     minutes: Annotated[float, typer.Option(help="Time for training.")] = 0.5,
 ) -> None:
     """Draw made-up symbols, then train, evaluate, enrol and identify. It downloads nothing."""
+    from tercet.data.symbols import draw_symbols
+
     program = context.find_root().command
 
     def run(why: str, command: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tercet.downloads import Published
@@ -58,11 +59,13 @@ def open_model(
         )
 
     location, folder = (name, photos_folder()) if model == "photos" else _find(model)
-    config, calibration, seen = read_description(folder)
+    with ThreadPoolExecutor(1) as reader:  # while the checksum is found
+        graph = reader.submit((folder / ONNX).read_bytes)
+        config, calibration, seen = read_description(folder)
     runner: Runner
     if (folder / ONNX).exists():
         weights = folder / WEIGHTS if (folder / WEIGHTS).exists() else None
-        runner = OnnxRunner((folder / ONNX).read_bytes(), name, weights)
+        runner = OnnxRunner(graph.result(), name, weights)
     elif found := grey_values if config.weights == PIXELS.weights else function:
         runner = FunctionRunner(found)
     else:
