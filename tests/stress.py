@@ -145,6 +145,48 @@ class Remove(Enroll):
         return outcome
 
 
+class Migrate(Enroll):
+    """The first change to a gallery of format 1."""
+
+    words = "enroll", "work/gallery.db", "many"
+
+    def prepare(self):
+        draw_symbols(self.root / "many", range(220), 10)
+        shutil.copytree(Path(__file__).parent / "formats/1", self.root / "pristine")
+
+    def state(self):
+        with tercet.Gallery(self.work / "gallery.db") as gallery:
+            return {
+                (each.name, image.file, gallery.picture(each.name, image.id))
+                for each in gallery.identities()
+                for image in gallery.images(each.name)
+            }
+
+
+class Review(Enroll):
+    words = "review", "work/people.db", "many", "--json"
+
+    def prepare(self):
+        super().prepare()
+        self.run("review", "pristine/people.db", "first", "--json")
+
+    def state(self):
+        with tercet.Gallery(self.work / "people.db") as gallery:
+            return {(each.path, each.status) for each in tercet.Review(gallery).outcomes()}
+
+
+class Identify(Enroll):
+    words = "identify", "work/people.db", "many", "--table", "work/answers.csv", "--overwrite"
+    is_whole = Job.is_whole
+
+    def prepare(self):
+        super().prepare()
+        self.run("identify", "pristine/people.db", "first", "--table", "pristine/answers.csv")
+
+    def state(self):
+        return (self.work / "answers.csv").read_bytes()
+
+
 class Embed(Job):
     words = "embed", "many", "--model", "pixels", "--out", "work/v.npz", "--overwrite"
 
@@ -177,10 +219,13 @@ class Train(Job):
 
 # Each command's share of the kills, and a file size at which its writes fail.
 JOBS = {
-    Enroll: (0.35, 3_000_000),
-    Remove: (0.3, 8192),
-    Embed: (0.27, 100_000),
-    Train: (0.08, 1_000_000),
+    Enroll: (0.2, 3_000_000),
+    Remove: (0.2, 8192),
+    Migrate: (0.2, 30_000),
+    Review: (0.15, 3_000_000),
+    Identify: (0.1, 100_000),
+    Embed: (0.1, 100_000),
+    Train: (0.05, 1_000_000),
 }
 
 

@@ -9,9 +9,8 @@ from tercet.report.judgement import Judgement, grade_model, usual_trial
 
 FEW_PASSES, USEFUL_RATE = 3, 0.4
 _UNTRAINED = (
-    "Nothing was trained, since under 100 are too few photos to learn from and to check the result "
-    "on. The model is the pretrained backbone, with thresholds from your photos. Enrol them with "
-    "it, and train again when you have more."
+    "Nothing was trained. The model is the pretrained backbone, with thresholds from your photos. "
+    "It takes about 100 photos to learn from them and to check the result."
 )
 _ENDINGS = {
     "collapsed": "Training collapsed: every image got nearly the same vector, and the loss sat at "

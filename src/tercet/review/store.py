@@ -174,6 +174,6 @@ class ReviewStore:
                 db.execute("COMMIT")
         except sqlite3.DatabaseError as error:
             raise StoreError(
-                f"Cannot use the review {self.name}: {error}. Check the file and its disk, or name "
-                "another --file."
+                f"Cannot {'write' if write else 'read'} the review {self.name}: {error}. Check the "
+                "file and its disk, or name another --file."
             ) from error
