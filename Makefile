@@ -1,10 +1,10 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 # Two processes of one thread each, in which glibc keeps the memory that they free.
 PYTEST := OMP_NUM_THREADS=1 MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=1073741824 \
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test test-slow lint kernels
+.PHONY: demo test test-quick test-slow lint kernels
 
 demo: .venv/.installed
 	$(BIN)/tercet demo
@@ -12,6 +12,9 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(MAKE) --jobs 2 lint kernels
 	$(PYTEST) -m 'not slow'
+
+test-quick: .venv/.installed-dev
+	$(PYTEST) -m 'quick and not slow'
 
 test-slow: .venv/.installed-dev
 	$(PYTEST) -m slow

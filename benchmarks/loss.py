@@ -76,9 +76,7 @@ def compare(options, rule, count, images, size=128):
     )
     entrants = {"tercet": lambda: ours(rows, labels)}
     triplets = count**2 * (images or count // 16)
-    if rule in ("hard", "contrastive") or (
-        rule != "nearest-farther" and triplets < 2e8 and count <= options.most
-    ):
+    if rule in ("hard", "contrastive") or (rule != "nearest-farther" and triplets < 2e8):
         peer = metric_learning(rule)
         entrants["pml"] = lambda: peer(rows, labels)
     if images:
@@ -151,7 +149,6 @@ def main():
     )
     options = parser.parse_args()
     gpu = options.device == "cuda"
-    options.most = 4096 if gpu else 2048  # pytorch-metric-learning's mask has N³ entries
     small = [(32, 4), (128, 4), (256, 8)]
     large = [(1024, 4), (1024, 32), (1800, 40), (4096, 8), (16384, 8) if gpu else (8192, 8)]
     rules = ("hard", "semihard", "nearest-farther", "contrastive")

@@ -3,7 +3,7 @@
     python benchmarks/memory_bank.py [--banks 4096 16384 65536] [--anchors 256] [--device cuda]
 
 Both get the same batches, and must give the same loss. An identity has 4 embeddings in a batch, and
-4 in the bank. The peer is left out where its table of pairs against pairs would pass --gigabytes.
+4 in the bank.
 """
 
 import argparse
@@ -47,8 +47,9 @@ def compare(rule, bank, options):
     )
     peer = cross_batch_memory(rule, bank + anchors).to(options.device)  # it counts the batch in
     streams = {each: batches(anchors, bank, options.device) for each in (ours, peer)}
-    for embeddings, labels in itertools.islice(streams[peer], bank // anchors):
-        peer.add_to_memory(embeddings, labels, anchors)
+    filled = zip(*itertools.islice(streams[peer], bank // anchors), strict=True)
+    peer.embedding_memory[:bank], peer.label_memory[:bank] = map(torch.cat, filled)
+    peer.queue_idx = bank
     earlier = zip(*itertools.islice(streams[ours], bank // anchors), strict=True)
     held = zip(
         ("embeddings", "labels", "ids"), [*map(torch.cat, earlier), torch.arange(bank)], strict=True
@@ -61,23 +62,18 @@ def compare(rule, bank, options):
         loss.backward()
         return loss.item()
 
-    contestants = {"tercet": lambda: step(ours)}
-    table = anchors * (2 * IMAGES - 1) * anchors * (bank + anchors)
-    if rule != "all" or table < options.gigabytes * 1e9:
-        contestants["peer"] = lambda: step(peer)
-        found, expected = step(ours), step(peer)
-        assert abs(found - expected) <= 1e-3 * expected, (found, expected)
-    times = race(contestants, options.seconds)
-    cells = [figure(each * 1e3) for each in times.values()]
-    cells += [f"{figure(times['peer'] / times['tercet'])}×"] if "peer" in times else ["", ""]
-    row(f"`{rule}`", f"{bank:,}", *cells)
+    found, expected = step(ours), step(peer)
+    assert abs(found - expected) <= 1e-3 * expected, (found, expected)
+    own, peers = race(
+        {"tercet": lambda: step(ours), "peer": lambda: step(peer)}, options.seconds
+    ).values()
+    row(f"`{rule}`", f"{bank:,}", figure(own * 1e3), figure(peers * 1e3), f"{figure(peers / own)}×")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--banks", type=int, nargs="+", default=[4096, 16384, 65536])
     parser.add_argument("--anchors", type=int, default=256)
-    parser.add_argument("--gigabytes", type=float, default=4.0)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--seconds", type=float, default=1.0, help="for each contestant and case")
     options = parser.parse_args()

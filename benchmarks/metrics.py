@@ -32,11 +32,11 @@ def with_tercet(rows, labels):
 
 def with_peer(rows, labels, full):
     import torch
-    from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
+    from pytorch_metric_learning.evaluation import AccuracyCalculator, FaissKNN
 
     names = ("mean_average_precision_at_r", "mean_average_precision")[: 1 + full]
     calculator = AccuracyCalculator(
-        names, k=None if full else "max_bin_count", device=torch.device("cpu")
+        names, k=None if full else "max_bin_count", device=torch.device("cpu"), knn_func=FaissKNN()
     )
     scores = calculator.get_accuracy(rows, labels)
     return [scores[name] for name in names]

@@ -76,7 +76,9 @@ def recognition(photos, peer):
 
 def fine_tuning(folder, peer, minutes):
     data = datasets.ImageFolder(folder / "fit", transforms.Compose(AS_TENSOR))
-    batches = iter(DataLoader(data, 32, sampler=samplers.MPerClassSampler(data.targets, 4, 32)))
+    batches = iter(
+        DataLoader(data, batch_sampler=samplers.MPerClassSampler(data.targets, 4, 32, 9999))
+    )
     optimizer, loss = torch.optim.AdamW(peer.train().parameters()), losses.TripletMarginLoss(0.2)
     start, samples = time.perf_counter(), 0
     while (progress := (time.perf_counter() - start) / 60 / minutes) < 1:

@@ -46,7 +46,8 @@ def recipe(photos, training):
     data = datasets.ImageFolder(
         photos, transforms.Compose([*steps, transforms.Normalize(0.45, 0.23)])
     )
-    sampler = samplers.MPerClassSampler(data.targets, 4, 64) if training else None
+    sampler = samplers.MPerClassSampler(data.targets, 4, 64)
+    batches = {"batch_sampler": sampler} if training else {"batch_size": 64}
 
     def learn(images, labels):
         optimizer.zero_grad()
@@ -54,7 +55,7 @@ def recipe(photos, training):
         optimizer.step()
 
     step = learn if training else torch.inference_mode()(lambda images, _: network(images))
-    return max(rate(DataLoader(data, 64, sampler=sampler, num_workers=n), step) for n in range(3))
+    return max(rate(DataLoader(data, num_workers=n, **batches), step) for n in range(3))
 
 
 def main():

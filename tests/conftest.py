@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -11,6 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 import torch
+from filelock import FileLock
+from huggingface_hub import constants as hub
 from hypothesis import HealthCheck, settings
 
 import tercet
@@ -20,6 +23,10 @@ from tercet.faces.yunet import YUNET
 
 # PyTorch and its peers make millions of lasting objects, which Python would scan again and again.
 gc.set_threshold(50_000, 20, 100)
+
+# The hub's HTTP client overflows on a timeout of over 24 days, which is a way to ask for none.
+hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, 3600)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(hub.HF_HUB_ETAG_TIMEOUT)
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
@@ -32,6 +39,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# These train, download, compile, or start other programs.
+COSTLY_FIXTURES = {"trained", "train", "browser", "database", "serving", "yunet"}
+COSTLY_FILES = (
+    "backbones", "commands", "distributed", "embedder", "examples", "faults", "foundation",
+    "frameworks", "gpu", "in_a_loop", "intervals", "near_duplicates", "pack", "photos", "processes",
+    "quantised", "train", "trainer",
+)  # fmt: skip
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        costly = item.path.stem.removeprefix("test_") in COSTLY_FILES or "triton" in item.name
+        if not costly and COSTLY_FIXTURES.isdisjoint(item.fixturenames):
+            item.add_marker("quick")
 
 
 @pytest.fixture(params=["numba", "torch", "triton"])
@@ -71,10 +93,15 @@ def unseen(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(symbols, tmp_path_factory):
-    return tercet.train(
-        symbols, tmp_path_factory.mktemp("run") / "model", preset="glyphs", samples=40_000
-    )
+def trained(symbols, tmp_path_factory, worker_id):
+    """The first of the tests' processes that needs it trains it for all."""
+    own = tmp_path_factory.getbasetemp()
+    result = (own if worker_id == "master" else own.parent) / "trained/result.pickle"
+    with FileLock(result.with_suffix(".lock")):
+        if not result.exists():
+            found = tercet.train(symbols, result.parent / "model", preset="glyphs", samples=40_000)
+            result.write_bytes(pickle.dumps(found))
+    return pickle.loads(result.read_bytes())
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from tercet.errors import TercetError
 from tercet.quota import within_quota
@@ -16,7 +16,6 @@ from tercet.quota import within_quota
 if TYPE_CHECKING:
     from torch import Tensor
 
-Value = TypeVar("Value")
 SETTLE_SECONDS, POLL_SECONDS = 0.5, 0.02
 
 
@@ -34,7 +33,7 @@ class ProcessGroup:
     def shard(self, count: int) -> slice:
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Each process's value, in order of rank."""
         values = [value] * self.size
         if self.size > 1:
@@ -81,7 +80,7 @@ class ProcessGroup:
             found = found.cuda()
         return self.concatenate(found, self.size).amax(0).tolist()
 
-    def on_rank_zero(self, job: Callable[[], Value]) -> Value:
+    def on_rank_zero[Value](self, job: Callable[[], Value]) -> Value:
         """Only rank zero does the job. All get its result, or its error."""
         if self.size == 1:
             return job()

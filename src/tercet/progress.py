@@ -5,11 +5,8 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
 
 from tercet.processes import current_group
-
-Item = TypeVar("Item")
 
 log = logging.getLogger("tercet")
 
@@ -78,7 +75,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
         yield lambda done, note: bar.update(task, completed=done, note=note)
 
 
-def track(items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
+def track[Item](items: Iterable[Item], total: int, title: str) -> Iterator[Item]:
     if total < 200:
         yield from items
         return

@@ -51,7 +51,9 @@ def test_a_loop_with_loader_workers_and_autocast_learns():
     labels = torch.arange(1024) // 8
     inputs = torch.cat([torch.randn(128, 8)[labels], 2 * torch.randn(1024, 24)], 1)
     sampler = tercet.PKSampler(labels, identities=64, images=8)
-    loader = DataLoader(TensorDataset(inputs, labels), batch_sampler=sampler, num_workers=2)
+    loader = DataLoader(
+        TensorDataset(inputs, labels), batch_sampler=sampler, num_workers=2, persistent_workers=True
+    )
     network = torch.nn.Linear(32, 64)
     optimizer, losses = torch.optim.Adam(network.parameters(), 0.05), []
     for _ in range(10):

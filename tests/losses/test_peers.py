@@ -29,7 +29,7 @@ def mined(loss, miner):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        (tercet.TripletLoss(0.05, **UNIT), losses.TripletMarginLoss()),
+        (tercet.TripletLoss(**UNIT), losses.TripletMarginLoss()),
         (tercet.TripletLoss(), losses.TripletMarginLoss(0.2, distance=SQUARED)),
         (
             tercet.TripletLoss(0.2, reduction="mean", **UNIT),
@@ -50,7 +50,7 @@ def mined(loss, miner):
             losses.TripletMarginLoss(0.1, distance=distances.CosineSimilarity()),
         ),
         (
-            lambda z, y: tercet.TripletLoss(0.05, **UNIT)(
+            lambda z, y: tercet.TripletLoss(**UNIT)(
                 z[:9], y[:9], references=z[9:], reference_labels=y[9:]
             ),
             lambda z, y: losses.TripletMarginLoss()(z[:9], y[:9], ref_emb=z[9:], ref_labels=y[9:]),
@@ -91,19 +91,29 @@ def test_its_miners_give_its_values(ours, theirs, miner):
     assert_same(mined(ours, miner), mined(theirs, miner))
 
 
+class Wrapped(losses.BaseMetricLossFunction):
+    def __init__(self, loss):
+        super().__init__()
+        self.loss = loss
+
+    def forward(self, *arguments):
+        return self.loss(*arguments)
+
+
 def test_its_multiple_losses_and_its_references():
-    ours, theirs = tercet.TripletLoss(0.05, **UNIT), losses.TripletMarginLoss()
-    assert_same(*(losses.MultipleLosses([each] * 2, [None, MINERS[2]]) for each in (ours, theirs)))
+    ours, theirs = tercet.TripletLoss(**UNIT), losses.TripletMarginLoss()
+    both = ({"whole": each, "mined": each} for each in (Wrapped(ours), theirs))
+    assert_same(*(losses.MultipleLosses(each, {"mined": MINERS[2]}) for each in both))
 
     def against_references(loss):
-        return lambda z, y: loss(z[:9], None, MINERS[3](z[:9], y[:9], z[9:], y[9:]), z[9:])
+        return lambda z, y: loss(z[:9], None, MINERS[3](z[:9], y[:9], None, z[9:], y[9:]), z[9:])
 
     assert_same(against_references(ours), against_references(theirs))
 
 
 def test_its_cross_batch_memory_gives_the_same_losses():
     """Its memory includes the batch."""
-    ours = tercet.TripletLoss(0.05, memory=24, **UNIT)
+    ours = tercet.TripletLoss(memory=24, **UNIT)
     theirs = losses.CrossBatchMemory(losses.TripletMarginLoss(), 6, memory_size=24 + 12)
     labels = torch.arange(12) % 4
     for rows in torch.randn(5, 12, 6, generator=torch.Generator().manual_seed(0)):

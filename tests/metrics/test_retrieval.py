@@ -6,8 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pytorch_metric_learning.distances import LpDistance
-from pytorch_metric_learning.utils.accuracy_calculator import AccuracyCalculator
-from pytorch_metric_learning.utils.inference import CustomKNN
+from pytorch_metric_learning.evaluation import AccuracyCalculator, CustomKNN
 
 import tercet
 from tercet.metrics import retrieval

@@ -115,7 +115,7 @@ def test_too_few_photos_give_the_backbone_with_thresholds(few, tmp_path):
     result = tercet.train(few, tmp_path / "m", size=42)
     model = tercet.Embedder.load(result.model)
     assert (result.ending, result.samples, model.calibration.identities) == ("untrained", 0, 3)
-    assert "too few photos to learn from" in result.verdict
+    assert result.verdict.startswith("Nothing was trained")
     stock, paths = tercet.Embedder.load(f"timm:{result.config.backbone}@42"), list(few.glob("*/*"))
     assert model.embed(paths) == pytest.approx(stock.embed(paths), abs=1e-4)
 

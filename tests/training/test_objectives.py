@@ -55,7 +55,7 @@ def test_another_librarys_loss_trains_its_parameters_and_resumes(train, symbols)
 
     def arcface(identities, dimension):
         made.append(loss := losses.ArcFaceLoss(identities, dimension, scale=16))
-        made.append(loss.W.detach().clone())
+        made.append(loss.weight.detach().clone())
         return loss
 
     def stop(step):
@@ -64,8 +64,8 @@ def test_another_librarys_loss_trains_its_parameters_and_resumes(train, symbols)
 
     result, expected = train(symbols, objective=arcface, **run)
     assert result.gain["map"].value > 0.02
-    assert made[0].W.shape == (128, 8 * result.split["train"]["identities"])
-    assert not torch.allclose(made[0].W, made[1], atol=1e-3)
+    assert made[0].weight.shape == (8 * result.split["train"]["identities"], 128)
+    assert not torch.allclose(made[0].weight, made[1], atol=1e-3)
     assert (expected["protocol"]["objective"], result.config.centres) == ("ArcFaceLoss", 0)
     train(symbols, objective=arcface, callback=stop, **run)
     with pytest.raises(tercet.TercetError, match="objective was ArcFaceLoss"):

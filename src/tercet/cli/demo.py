@@ -23,8 +23,6 @@ def demo(
     minutes: Annotated[float, typer.Option(help="Time for training.")] = 0.5,
 ) -> None:
     """Draw made-up symbols, then train, evaluate, enrol and identify. It downloads nothing."""
-    from tercet.data.symbols import draw_symbols
-
     program = context.find_root().command
 
     def run(why: str, command: str) -> None:
@@ -63,6 +61,8 @@ def demo(
 
 
 def _draw(root: Path) -> None:
+    from tercet.data.symbols import draw_symbols
+
     draw_symbols(root / "symbols", range(TRAINING), IMAGES)
     unseen = draw_symbols(root / "unseen", range(TRAINING, TRAINING + UNSEEN), IMAGES)
     copies = {f"known/{each.name}.png": each / "01.png" for each in unseen[:ENROLLED]}

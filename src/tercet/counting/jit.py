@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -13,10 +13,9 @@ Array = NDArray[Any]
 # Numba compiles a function anew for each constant that it is called with, but not for np.int64(1).
 Integer = int | np.int64
 Flag = bool | np.bool_
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def kernel(function: Function, allocates: bool = True) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, allocates: bool = True) -> Function:
     """Compile on first use, and keep the machine code on disk.
 
     Sums may be reordered, which vectorises them, but roots and quotients are not approximated.
@@ -32,7 +31,7 @@ def kernel(function: Function, allocates: bool = True) -> Function:
     return cast(Function, compiled)
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that neither makes nor returns an array, and so need not count references.
 
     Each count is an atomic operation, and those of a few slices outlast a pass over a short row.

@@ -12,13 +12,11 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 
 from tercet.quota import within_quota
-
-Result = TypeVar("Result")
 
 # Below this many multiply-adds each, threads cost more than they save.
 WORK_PER_THREAD = 4_000_000
@@ -28,7 +26,7 @@ _IMPORTED_IN = os.getpid()
 _Worker = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
-def share_out(job: Callable[[int, int], Result], work: int, most: int) -> list[Result]:
+def share_out[Result](job: Callable[[int, int], Result], work: int, most: int) -> list[Result]:
     """Run job(share, shares) on as many threads as `work` multiply-adds are worth, up to `most`."""
     torch, worth = sys.modules.get("torch"), min(most, work // WORK_PER_THREAD)
     threads = within_quota(torch.get_num_threads() if torch else _CORES) if worth > 1 else 1

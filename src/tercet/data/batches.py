@@ -5,13 +5,9 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
 from tercet.errors import ImageError
 from tercet.processes import cores
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 BATCH = 64
 # A network's threads wait for each other, so it runs faster in turns with the decoders than beside
@@ -20,7 +16,7 @@ STRETCH = 512
 TINY_SECONDS = 3e-4
 
 
-def in_batches(
+def in_batches[Item, Result](
     prepare: Callable[[Item], Result], items: Sequence[Item], stretch: int = STRETCH
 ) -> Iterator[list[Result | ImageError]]:
     """Prepare the items in order, in batches, on as many threads as there are cores."""

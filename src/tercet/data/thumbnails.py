@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,6 @@ from PIL import Image
 
 from tercet.data.references import Watched
 
-Result = TypeVar("Result")
 Thumbnails = NDArray[np.void]
 
 SIDE = 32
@@ -23,7 +22,7 @@ def thumbnail(image: Image.Image) -> Thumbnails:
     return np.array((np.asarray(small.convert("L")), image.height / image.width), THUMBNAIL)
 
 
-def with_thumbnails(
+def with_thumbnails[Result](
     read: Callable[[Sequence[str]], Iterable[Result]], paths: Sequence[str]
 ) -> Iterator[tuple[Result, Thumbnails | None]]:
     """What `read` gives for each path in turn, and the thumbnail if it decoded the image."""

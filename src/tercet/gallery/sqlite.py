@@ -127,7 +127,7 @@ class FileStore(Store):
     def _connection(self, write: bool) -> Iterator[sqlite3.Connection]:
         try:
             with closing(
-                sqlite3.connect(self._address, WAIT_SECONDS, isolation_level=None, uri=True)
+                sqlite3.connect(self._address, timeout=WAIT_SECONDS, isolation_level=None, uri=True)
             ) as connection:
                 for setting in ("trusted_schema = OFF", *_FOR_WRITING * write):
                     connection.execute(f"PRAGMA {setting}")

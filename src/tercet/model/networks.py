@@ -185,10 +185,7 @@ def bfloat16_is_faster(device: torch.device) -> bool:
     """Without instructions for it, bfloat16 is emulated, and several times slower."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    # Before get_capabilities, PyTorch told it only in private.
-    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
-    private = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)
-    return device.type == "cpu" and bool(capabilities.get("avx512_bf16") or private())
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def precision(device: torch.device, bfloat16: bool) -> torch.autocast:

@@ -163,7 +163,9 @@ class ReviewStore:
     def _transaction(self, write: bool = False) -> Iterator[sqlite3.Connection]:
         try:
             with closing(
-                sqlite3.connect(address(self._path), WAIT_SECONDS, isolation_level=None, uri=True)
+                sqlite3.connect(
+                    address(self._path), timeout=WAIT_SECONDS, isolation_level=None, uri=True
+                )
             ) as db:
                 db.executescript(
                     "PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON; BEGIN IMMEDIATE"

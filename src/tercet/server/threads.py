@@ -3,11 +3,8 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from tercet.processes import cores
-
-Result = TypeVar("Result")
 
 
 class Threads:
@@ -16,8 +13,8 @@ class Threads:
     def __init__(self) -> None:
         self._readers, self._writer = ThreadPoolExecutor(cores()), ThreadPoolExecutor(1)
 
-    async def read(self, job: Callable[[], Result]) -> Result:
+    async def read[Result](self, job: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._readers.submit(job))
 
-    async def write(self, job: Callable[[], Result]) -> Result:
+    async def write[Result](self, job: Callable[[], Result]) -> Result:
         return await asyncio.wrap_future(self._writer.submit(job))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -39,8 +39,6 @@ from tercet.training.augment import AugmentationParameters, allowed_symmetries
 from tercet.training.config import TrainConfig
 from tercet.training.objectives import ProxyLoss
 from tercet.training.recipes import Recipe
-
-Kind = TypeVar("Kind", bound=Inputs)
 
 # A check during the run embeds so many images at most: a few each of as many identities as fit.
 MOST_CHECKED, CHECKED_EACH = 3000, 10
@@ -180,7 +178,7 @@ def embed(network: Network, inputs: Inputs, bfloat16: bool = False) -> Embedded:
     return Embedded(inputs.data, unit_length(found, "in training"), inputs.digests())
 
 
-def _thinned(inputs: Kind, rows: Codes) -> tuple[Kind, list[list[str]]]:
+def _thinned[Kind: Inputs](inputs: Kind, rows: Codes) -> tuple[Kind, list[list[str]]]:
     """These rows less their near-duplicates, and the paths in each set of those.
 
     They are announced at once, since they may be why the rest cannot be split.
