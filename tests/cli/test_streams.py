@@ -51,3 +51,10 @@ def test_a_models_path_need_not_be_utf_8(run, model, few, tmp_path):
     run("import", network, "--out", imported, "--mean", 0, "--std", 1)
     both = "--model", folder, "--model", imported
     assert "caf\\udce9" in run("evaluate", few, *both, "--report", tmp_path / "r.html").out
+
+
+def test_a_command_that_has_loaded_triton_exits_in_silence():
+    pytest.importorskip("triton")
+    program = "import triton; from tercet.cli import main; main(['--version'])"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")

@@ -1,6 +1,5 @@
 """Retuning the allocator and the garbage collector. Only a command owns its process, and so may."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -33,13 +32,13 @@ def reusing_memory() -> Iterator[None]:
 
 @contextmanager
 def collecting_rarely() -> Iterator[None]:
-    """Imports make lasting objects, which Python would scan again and again, and once more at exit.
+    """Imports make lasting objects, which Python would scan again and again.
 
-    PyTorch and timm make a million, and that takes seconds.
+    PyTorch and timm make a million, and that takes seconds. Freezing them would speed up the exit
+    too, but Triton then prints pages of leaks.
     """
     usual = gc.get_threshold()
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         yield
     finally:

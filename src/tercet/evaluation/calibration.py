@@ -1,6 +1,7 @@
 """Giving a model thresholds from labelled images that it was not trained on."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from tercet.model.quality import Baseline
 from tercet.model.thresholds import FAR, Calibration, Tail, claim_threshold, verification_threshold
 from tercet.outputs import PathLike, plain, replacing, require_free
 
-FEWEST_IDENTITIES = 5
+FEWEST_IDENTITIES, ENOUGH_IDENTITIES = 5, 100
 # No identity may outweigh the others, and more images than this add time but little knowledge.
 IMAGES_EACH, MOST_IMAGES = 20, 30_000
 BASELINE_IMAGES = 96
@@ -44,7 +45,8 @@ class OperatingPoint:
 class Calibrated:
     """`threshold` is `verify`'s at its default rate, and `thresholds` are those at others too.
 
-    Identities that were trained on are `left_out`. It also holds against so many `impostors`.
+    Identities that were trained on are `left_out` of the strangers. It also holds against so many
+    `impostors`.
     """
 
     model: str | None
@@ -80,9 +82,8 @@ def calibrate(
     embedder = None if model is None else Embedder.load(model)
     found, *forged = (embed_alike(each, [embedder], None)[0] for each in sources)
     require_one_model([found, *forged])
-    unseen = found.strangers()
-    left_out = found.data.identities - unseen.data.identities
-    calibration = _fit_or_refuse(unseen, left_out)
+    unseen, learned = found.strangers(), found.learned()
+    calibration = _fit_or_refuse(unseen, learned)
     if forged:
         calibration = replace(calibration, forgeries=fit_forgeries(unseen, forged[0]))
     points = {
@@ -92,7 +93,7 @@ def calibrate(
     }
     result = Calibrated(
         None if embedder is None else str(out), calibration.identities, calibration.images,
-        left_out, points[FAR].distance, points[FAR].estimated,
+        learned.data.identities, points[FAR].distance, points[FAR].estimated,
         tuple(each for own in (found, *forged) for each in own.data.skipped),
         calibration.forgeries.images if calibration.forgeries else 0, list(points.values()),
     )  # fmt: skip
@@ -106,15 +107,16 @@ def calibrate(
     return result
 
 
-def _fit_or_refuse(unseen: Embedded, left_out: int) -> Calibration:
+def _fit_or_refuse(unseen: Embedded, learned: Embedded) -> Calibration:
     source, identities = unseen.data.source, unseen.data.identities
+    left_out = learned.data.identities
     if identities < FEWEST_IDENTITIES:
         trained = f", besides {left_out} that the model was trained on" if left_out else ""
         raise TercetError(
             f"Cannot calibrate on {source}: the identities in it number "
             f"{identities}{trained}. It takes {FEWEST_IDENTITIES}, and a hundred are much better."
         )
-    calibration = fit_calibration(unseen)
+    calibration = fit_calibration(unseen, learned)
     if not (calibration and verification_threshold(calibration, FAR)):
         raise TercetError(
             f"Cannot calibrate on {source}: the model gives different identities the same vector."
@@ -122,8 +124,8 @@ def _fit_or_refuse(unseen: Embedded, left_out: int) -> Calibration:
     return calibration
 
 
-def with_calibration(model: Embedder, held_out: Embedded) -> Embedder:
-    return _with(model, fit_calibration(held_out), held_out)
+def with_calibration(model: Embedder, held_out: Embedded, learned: Embedded | None) -> Embedder:
+    return _with(model, fit_calibration(held_out, learned), held_out)
 
 
 def _with(model: Embedder, calibration: Calibration | None, *sources: Embedded) -> Embedder:
@@ -144,19 +146,42 @@ def with_baseline(model: Embedder, held_out: Dataset) -> Embedder:
     return replace(model, calibration=replace(model.calibration, baseline=baseline))
 
 
-def fit_calibration(found: Embedded) -> Calibration | None:
-    """None if there are no two identities to compare."""
+def fit_calibration(strangers: Embedded, learned: Embedded | None = None) -> Calibration | None:
+    """None if there are no two strangers to compare.
+
+    A few strangers may hold no look-alikes by luck, so they are also compared with identities that
+    the model has `learned`. The pairs among those get a tail of their own.
+    """
+    own = _some_of(strangers, MOST_IMAGES)
+    if (count := len(np.unique(own.labels))) < 2:
+        return None
+    if learned is None or learned.data.identities < 2:
+        return Calibration(count, len(own.labels), _tail(own))
+    others = _some_of(learned, ENOUGH_IDENTITIES)
+    added = others.labels < ENOUGH_IDENTITIES - count
+    everyone = Vectors(
+        np.concatenate([own.embeddings, others.embeddings[added]]),
+        np.concatenate([own.labels, -1 - others.labels[added]]),
+    )
+    tail = _tail(own, everyone if added.any() else None)
+    return Calibration(count, len(own.labels), tail, learned=_tail(others))
+
+
+def _some_of(found: Embedded, identities: int) -> Vectors:
+    """Of so many identities at most, which are drawn at random and numbered from 0."""
     if found.digests is not None:
         found = found.take(drop_copies(found.data, find_copies(found.digests)))
-    labels = found.data.codes()
-    each = min(IMAGES_EACH, max(MOST_IMAGES // (labels.max(initial=0) + 1), 1))
-    rows = some_of_each(labels, each)[:MOST_IMAGES]
-    identities = len(np.unique(labels[rows]))
-    if identities < 2:
-        return None
-    curve = count_pairs(
-        Problem(Vectors(found.embeddings[rows], labels[rows]), None, normalize=True)
-    )
+    count = found.data.identities
+    labels = np.random.default_rng(0).permutation(count)[found.data.codes()]
+    each = min(IMAGES_EACH, MOST_IMAGES // max(min(count, identities), 1))
+    rows = some_of_each(labels, each)
+    rows = rows[labels[rows] < identities]
+    return Vectors(found.embeddings[rows], labels[rows])
+
+
+def _tail(queries: Vectors, with_others: Vectors | None = None) -> Tail:
+    own, everyone = (len(np.unique(each.labels)) for each in (queries, with_others or queries))
+    curve = count_pairs(Problem(queries, with_others, normalize=True))
     # Each bin stands for its lower edge, so that a threshold never lets in more than its share.
     distances, impostors = curve.thresholds[1:] * (1 - 2**-9), curve.impostors[1:]
-    return Calibration(identities, len(rows), Tail.of_pairs(distances, impostors, identities))
+    return Tail.of_pairs(distances, impostors, own, math.comb(own, 2) + own * (everyone - own))

@@ -42,12 +42,16 @@ class Embedded:
 
     def strangers(self) -> Self:
         """Without the identities that the model was trained on, since that pushed them apart."""
-        if self.trained_on is None:
-            return self
+        return self.take(np.flatnonzero(~self._is_learned()))
+
+    def learned(self) -> Self:
+        """Only those identities, with all their images."""
+        return self.take(np.flatnonzero(self._is_learned()))
+
+    def _is_learned(self) -> Any:
         labels = self.data.codes()
-        return self.take(
-            np.flatnonzero(~np.isin(labels, labels[np.asarray(self.trained_on, bool)]))
-        )
+        trained_on = np.zeros(len(labels)) if self.trained_on is None else self.trained_on
+        return np.isin(labels, labels[np.asarray(trained_on, bool)])
 
     def save(self, path: PathLike, overwrite: bool = False) -> None:
         require_free(path, overwrite)

@@ -182,6 +182,8 @@ def read_description(folder: Path) -> tuple[ModelConfig, Calibration | None, See
 
 def _as_calibration(stored: dict[str, Any]) -> Calibration:
     stored["tail"] = Tail(**stored["tail"])
+    if learned := stored.get("learned"):
+        stored["learned"] = Tail(**learned)
     if forged := stored.get("forgeries"):
         tails = {int(photos): Tail(**tail) for photos, tail in forged["tails"].items()}
         stored["forgeries"] = Forgeries(**forged | {"tails": tails})

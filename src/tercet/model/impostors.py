@@ -18,6 +18,7 @@ from tercet.model.thresholds import (
     OTHER_EXPONENT,
     RESOLUTION,
     Calibration,
+    Tail,
     Threshold,
 )
 
@@ -88,7 +89,7 @@ class Impostors:
         expected = self._learn_what_is_usual(cohort, donors)
         self.fences = expected.lowered_to(cohort)
         fit = self._measure(cohort, near)
-        surprise = fit.surprise(_log_tail(calibration)) if fit and calibration else 0
+        surprise = fit.surprise(_log_tail(calibration.tail)) if fit and calibration else 0
         # Two ordinary photos that are so near are more likely one identity than a new camera.
         ordinary_pair = identities == 2 and all(expected.quality(e).min() >= POOR for e in cohort)
         self.one_under_two_names = ordinary_pair and surprise > UNLIKE
@@ -174,7 +175,7 @@ class Impostors:
                 return None
             self.source, self._resolved = "gallery", FEWEST_PAIRS / fit.pairs
             return fit.log_distances()
-        expected = _log_tail(calibration)
+        expected = _log_tail(calibration.tail)
         self.source, self._resolved = calibration.source, calibration.tail.resolved
         if fit is None:
             return expected
@@ -186,7 +187,11 @@ class Impostors:
         self.source += " and gallery"
         self._resolved = min(self._resolved, FEWEST_PAIRS / fit.pairs)
         weight = self._identities / (self._identities + calibration.identities / 2)
-        return weight * fit.log_distances() + (1 - weight) * expected
+        own = fit.log_distances()
+        if calibration.learned:  # other photos of the identities that it learned look no different
+            pushed = (_log_tail(calibration.learned) - expected).clip(0)
+            own -= (own - expected).clip(0, pushed)
+        return weight * own + (1 - weight) * expected
 
     def _to_probes(self, photos: Photos, templates: Array) -> Array:
         """As (identities, templates, probes). An identity's own photos and copies are left out."""
@@ -229,8 +234,8 @@ class _Scored(NamedTuple):
     scores: Array
 
 
-def _log_tail(calibration: Calibration) -> Array:
-    return np.log(calibration.tail.at(RATES).clip(TINY))
+def _log_tail(tail: Tail) -> Array:
+    return np.log(tail.at(RATES).clip(TINY))
 
 
 def _unit(vectors: Array) -> Array:

@@ -100,7 +100,10 @@ class Forgeries:
 
 @dataclass(frozen=True)
 class Calibration:
-    """How near the images of different identities come, among identities that were held out."""
+    """How near the images of different identities come, among identities that were held out.
+
+    `learned` is the same among identities that the model was trained on, which pushed them apart.
+    """
 
     identities: int
     images: int
@@ -108,6 +111,7 @@ class Calibration:
     baseline: Baseline | None = field(default=None, repr=False, compare=False)
     source: str = field(default="calibration", repr=False)
     forgeries: Forgeries | None = None
+    learned: Tail | None = None
 
     @classmethod
     def published(cls, threshold: float, exponent: float) -> Self:

@@ -14,7 +14,7 @@ from tercet.data.dataset import Skipped
 from tercet.data.reading import Data, Reading, read_data
 from tercet.data.splits import TEST, VALIDATION, require_triplets
 from tercet.errors import ArgumentError
-from tercet.evaluation.calibration import with_baseline, with_calibration
+from tercet.evaluation.calibration import ENOUGH_IDENTITIES, with_baseline, with_calibration
 from tercet.evaluation.config import Measuring
 from tercet.evaluation.measure import Evaluation, assess
 from tercet.metrics.intervals import Difference
@@ -203,10 +203,15 @@ def _measure(model: Embedder, network: Network, splits: Splits) -> tuple[Embedde
     held_out, gallery = embedded(splits.held_out), next(map(embedded, splits.test[1:]), None)
     tested = final = model
     if not splits.split.closed_set:  # trained identities say nothing of how near strangers come
+        learned = None
+        if len(splits.training):
+            learned = embedded(splits.training.sample(4 * ENOUGH_IDENTITIES, 4).cached())
         # The test scores thresholds that validation set. The model gets them from both parts.
-        tested = with_calibration(model, held_out.take(splits.rows(VALIDATION)).strangers())
+        tested = with_calibration(
+            model, held_out.take(splits.rows(VALIDATION)).strangers(), learned
+        )
         strangers = held_out.strangers()
-        final = with_baseline(with_calibration(model, strangers), strangers.data)
+        final = with_baseline(with_calibration(model, strangers, learned), strangers.data)
     queries = held_out.take(splits.rows(TEST))
     return final, assess(queries, gallery, tested, Measuring(), group=splits.held_out.group)
 
