@@ -27,7 +27,9 @@ with tempfile.TemporaryDirectory() as scratch:
         labels, wrong = np.arange(len(paths)) // 12, random.random(len(paths)) < share
         labels[wrong] = (labels[wrong] + random.integers(1, IDENTITIES, wrong.sum())) % IDENTITIES
         table = root / "labels.csv"
-        table.write_text("path,label\n" + "".join(map('"{}",{}\n'.format, paths, labels)), "utf-8")
+        table.write_text(
+            "path,label\n" + "".join(map('"{}",{}\n'.format, paths, labels, strict=True)), "utf-8"
+        )
         run = tercet.train(table, root / f"model-{share}", preset="glyphs", samples=SAMPLES)
         scores.append(100 * tercet.evaluate(root / "new", run.model).map)
         print(

@@ -100,7 +100,7 @@ def test_a_shop(follow, put):
 
     assert step("enroll")["enrolled"] == 30
     answers = step("identify")
-    assert sum(map(str.__eq__, nearest(answers), products)) >= 9
+    assert sum(map(str.__eq__, nearest(answers), products, strict=False)) >= 9
     looser = step("identify")
     assert all(b["threshold"] > a["threshold"] for a, b in zip(answers, looser, strict=True))
     assert {each["status"] for each in step("identify")} == {"named"}

@@ -40,7 +40,7 @@ class ProcessGroup:
             _distributed().all_gather_object(values, value)
         return values
 
-    def concatenate(self, shard: "Tensor", count: int) -> "Tensor":
+    def concatenate(self, shard: Tensor, count: int) -> Tensor:
         """All `count` rows, from each process's shard."""
         if self.size == 1:
             return shard
@@ -53,7 +53,7 @@ class ProcessGroup:
         bounds = pairwise(count * rank // self.size for rank in range(self.size + 1))
         return torch.cat([shards[i][: end - start] for i, (start, end) in enumerate(bounds)])
 
-    def average(self, tensors: Sequence["Tensor"]) -> None:
+    def average(self, tensors: Sequence[Tensor]) -> None:
         """Replace each tensor by its mean over the processes, in one exchange."""
         if self.size > 1 and tensors:
             import torch
@@ -63,7 +63,7 @@ class ProcessGroup:
             for each, mean in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 each.copy_(mean.view_as(each))
 
-    def broadcast(self, tensors: Iterable["Tensor"]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Replace each tensor by rank zero's."""
         for each in tensors if self.size > 1 else ():
             _distributed().broadcast(dense := each.contiguous(), 0)
@@ -155,8 +155,7 @@ def local_rank() -> int:
 
 def cores() -> int:
     """How many cores are this process's to use."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(within_quota(allowed or 1) // max(_count("LOCAL_WORLD_SIZE"), 1), 1)
+    return max(within_quota(os.process_cpu_count() or 1) // max(_count("LOCAL_WORLD_SIZE"), 1), 1)
 
 
 def _distributed() -> Any:

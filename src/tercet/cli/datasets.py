@@ -80,7 +80,7 @@ def check(
     )
 
 
-def _show_near_duplicates(result: "Checked") -> None:
+def _show_near_duplicates(result: Checked) -> None:
     sets = sorted(result.near_duplicates, key=len, reverse=True)
     show(
         f"Near-duplicates, such as frames of a video or resized copies: {sum(map(len, sets)):,} "
@@ -96,7 +96,7 @@ def _show_near_duplicates(result: "Checked") -> None:
     )
 
 
-def _show_suspects(result: "Checked") -> None:
+def _show_suspects(result: Checked) -> None:
     from tercet.report.suspects import judge_labels, suspected
 
     judgement, (wrong, alike) = judge_labels(result), suspected(result)

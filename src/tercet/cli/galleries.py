@@ -121,7 +121,7 @@ def identify(
     first, sources, unreadable = next(answers), dict[str | None, None](), list[ImageError]()
     totals, kept = Totals(), list["Match | ImageError"]()
 
-    def noted() -> Iterator["Match | ImageError"]:
+    def noted() -> Iterator[Match | ImageError]:
         for _, same_image in groupby(chain([first], answers), lambda each: each.path):
             own = list(same_image)
             matches = [each for each in own if not isinstance(each, ImageError)]
@@ -169,19 +169,19 @@ def serve(
     serve(open_or_start(gallery, model, keep_images, create=True), serving)
 
 
-def _source(match: "Match") -> str | None:
+def _source(match: Match) -> str | None:
     if match.threshold is None:
         return match.advice
     estimated = ". It is an estimate, as there are too few identities to test so small a rate on"
     return f"The threshold is from the {match.threshold_source}{estimated * match.estimated}."
 
 
-def _box(match: "Match | ImageError") -> str:
+def _box(match: Match | ImageError) -> str:
     box = None if isinstance(match, ImageError) else match.box
     return "{2}×{3} at {0},{1}".format(*box) if box else ""
 
 
-def _cells(match: "Match | ImageError") -> list[str]:
+def _cells(match: Match | ImageError) -> list[str]:
     if isinstance(match, ImageError):
         return ["", "", "", "", f"skipped: {match.reason}"]
     names = [each.identity for each in match.candidates]

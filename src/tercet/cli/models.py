@@ -57,7 +57,7 @@ def train(
         raise typer.Exit(130 if result.ending == "interrupted" else 1)
 
 
-def _show_trained(result: "tercet.Trained") -> None:
+def _show_trained(result: tercet.Trained) -> None:
     from tercet.report.tables import side_by_side
 
     if len(result.trials) > 1:

@@ -104,7 +104,7 @@ def shared(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _option(field: "dataclasses.Field[Any]", panel: str) -> inspect.Parameter:
+def _option(field: dataclasses.Field[Any], panel: str) -> inspect.Parameter:
     kind = _AS_TYPED.get(field.type, field.type)
     option = typer.Option(
         help=field.metadata["help"], rich_help_panel=field.metadata["panel"] or panel

@@ -59,14 +59,14 @@ def show_rows(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     print(end="", flush=True)
 
 
-def show_table(table: "Table") -> None:
+def show_table(table: Table) -> None:
     show(f"\n{table.title}")
     show_rows(table.header, table.rows)
     if table.note:
         show(table.note)
 
 
-def name_skipped(skipped: Sequence["Skipped"]) -> None:
+def name_skipped(skipped: Sequence[Skipped]) -> None:
     for each in skipped[:MOST_NAMED]:
         say(f"Skipped {each.path}: {each.reason}.")
     if skipped:

@@ -99,7 +99,7 @@ def _count(
         if WEIGH:
             losses += tl.where(hit, high[:, None] - across, 0.0)
             push = tl.sum(hit.to(tl.float32), 0) * _slope(distance, SQUARED)
-            earlier = tl.load(weights + columns, negative & add, 0.0)
+            earlier = tl.load(weights + columns, (negative & add).to(tl.int1), 0.0)
             tl.store(weights + columns, earlier - push, negative)
     tl.debug_barrier()  # the next positives read these weights, perhaps from other threads
     return tl.sum(counts, 1), tl.sum(losses)

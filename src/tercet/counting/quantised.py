@@ -35,12 +35,12 @@ class Quantised(NamedTuple):
     errors: Array
 
     @classmethod
-    def empty(cls, dimension: int, block: int) -> "Quantised":
+    def empty(cls, dimension: int, block: int) -> Quantised:
         panels = np.empty((0, block // LANES, -(-dimension // 4), LANES), np.int32)
         scales, squares = np.empty((2, 0, block), np.float32)
         return cls(0, panels, scales, squares, np.empty(0, np.float32))
 
-    def extended(self, vectors: Array, room: int) -> "Quantised":
+    def extended(self, vectors: Array, room: int) -> Quantised:
         """With the whole blocks that the vectors have gained. This one stays valid for readers.
 
         If its arrays are too short, the new ones get room for so many vectors.

@@ -91,7 +91,7 @@ class Counter:
         found = share_out(
             lambda i, n: count_share(*arguments, part + parts * i, parts * n), work, most
         )
-        return np.sum(found, axis=0).reshape(3, bins)[:UNPAIRED]  # type: ignore[no-any-return]
+        return np.sum(found, axis=0).reshape(3, bins)[:UNPAIRED]
 
 
 @kernel

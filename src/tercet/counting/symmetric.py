@@ -111,7 +111,7 @@ def sweep(
     share_out(
         lambda *_: _play(rule, batch, blocks, played), len(order) * embeddings.size, count // 2
     )
-    return blocks.totals.sum(0)  # type: ignore[no-any-return]
+    return blocks.totals.sum(0)
 
 
 @inner

@@ -24,7 +24,7 @@ class Answer:
     nearest: str
 
     @classmethod
-    def of(cls, row: Mapping[str, str]) -> "Answer":
+    def of(cls, row: Mapping[str, str]) -> Answer:
         nearest = row.get(CANDIDATES, row[IDENTITY]).split(BETWEEN_CANDIDATES)[0]
         return cls(row[IDENTITY], row[STATUS].casefold(), row.get(CHANCE, ""), nearest)
 

@@ -69,7 +69,7 @@ class BoxColumns:
                 f"its box has {fractional[0]}, which may be thousands or a fraction. Write whole "
                 "pixels, with no separator."
             )
-        left, top, *rest = map(_number, self.names, cells)
+        left, top, *rest = map(_number, self.names, cells, strict=True)
         return as_box((left, top, *((rest[0] - left, rest[1] - top) if self.corners else rest)))
 
 

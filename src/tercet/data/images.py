@@ -197,7 +197,7 @@ def _stored_edges(box: Box, size: tuple[int, int], orientation: Any) -> tuple[in
 def _orientation(image: Image.Image) -> Any:
     try:
         return image.getexif().get(_ORIENTATION, 1)
-    except (SyntaxError, ValueError, TypeError, struct.error):  # viewers ignore garbled EXIF too
+    except SyntaxError, ValueError, TypeError, struct.error:  # viewers ignore garbled EXIF too
         return 1
 
 
@@ -218,5 +218,5 @@ def _to_srgb(profile: bytes, mode: str) -> Any:
         target = ImageCms.createProfile("sRGB")
         # Without its one-pixel cache, a transform can be shared between threads.
         return ImageCms.buildTransform(source, target, mode, "RGB", flags=ImageCms.Flags.NOCACHE)
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None

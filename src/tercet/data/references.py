@@ -85,7 +85,7 @@ def as_box(numbers: Iterable[float]) -> Box:
     """In whole pixels."""
     try:
         values = [] if isinstance(numbers, str | bytes) else [float(each) for each in numbers]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = []
     if len(values) != 4 or not all(math.fabs(each) < 1e9 for each in values):
         raise ArgumentError(f"A box is four numbers, left, top, width and height, not {numbers!r}.")

@@ -41,7 +41,7 @@ class _WatchedPaths(Sequence[str]):
     def __getitem__(self, which: Any) -> Any:
         rows = range(len(self))[which]
         if isinstance(which, slice):
-            return list(map(self._watched, self._paths[which], rows))
+            return list(map(self._watched, self._paths[which], rows, strict=True))
         return self._watched(self._paths[which], rows)
 
     def _watched(self, path: str, row: int) -> Watched:

@@ -66,7 +66,7 @@ class _Answers:
     named_rightly: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["_Answers"]) -> "_Answers":
+    def joined(cls, parts: Sequence[_Answers]) -> _Answers:
         return cls(*map(np.concatenate, zip(*(vars(each).values() for each in parts), strict=True)))
 
 

@@ -62,7 +62,7 @@ def find_suspects(found: Embedded) -> tuple[list[WrongLabel], list[LookAlikes], 
     sizes, sums = np.bincount(labels), np.zeros((len(names), vectors.shape[1]), np.float32)
     np.add.at(sums, labels, vectors)
     lengths = np.linalg.norm(sums, axis=1).clip(1e-6)
-    variance = max(float((sizes - lengths**2 / sizes).sum()) / max((sizes - 1).sum(), 1), 1e-6)
+    variance = max(float((sizes - lengths**2 / sizes).sum()) / max(int((sizes - 1).sum()), 1), 1e-6)
 
     own, rival, rivals = np.zeros(len(labels)), np.zeros(len(labels)), np.zeros_like(labels)
     gaps, twins = np.zeros(len(names)), np.zeros(len(names), int)

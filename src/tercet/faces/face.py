@@ -38,11 +38,11 @@ class Face:
         """From cheek to cheek."""
         return float(np.ptp(self.corners[:, self.quarter_turns % 2]))
 
-    def moved(self, scale: Any, shift: Any = 0) -> "Face":
+    def moved(self, scale: Any, shift: Any = 0) -> Face:
         corners, landmarks = self.corners * scale + shift, self.landmarks * scale + shift
         return replace(self, corners=corners, landmarks=landmarks)
 
-    def turned_back(self, quarter_turns: int, size: tuple[int, int]) -> "Face":
+    def turned_back(self, quarter_turns: int, size: tuple[int, int]) -> Face:
         """Its place in a photo of this size, if it was found in a copy turned anticlockwise."""
         turn, own = 1j**quarter_turns, complex(*size)
         copy = complex(*size[::-1]) if quarter_turns % 2 else own

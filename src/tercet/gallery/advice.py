@@ -20,7 +20,7 @@ BETTER = (
 FIXED_CLASSES = "If no stranger can appear, --false-accepts 1 always names the nearest."
 
 
-def without_threshold(model: "Embedder", impostors: "Impostors", gallery: str) -> str:
+def without_threshold(model: Embedder, impostors: Impostors, gallery: str) -> str:
     opening = "Nothing supports a threshold, so the nearest identity is only doubtful."
     if impostors.one_under_two_names:
         return (
@@ -39,7 +39,7 @@ def without_threshold(model: "Embedder", impostors: "Impostors", gallery: str) -
 
 
 def for_gallery(
-    impostors: "Impostors", threshold: float, recognised: float | None, left_out: int
+    impostors: Impostors, threshold: float, recognised: float | None, left_out: int
 ) -> str | None:
     """If it cannot work as a whole. `recognised` is the share of the images that were left out."""
     if recognised is not None and left_out >= ENOUGH:

@@ -73,7 +73,7 @@ class Binding:
     def fits(self, model: Embedder) -> bool:
         return (model.config.fingerprint, model.dimension) == (self.fingerprint, self.dimension)
 
-    def has_other_calibration(self, other: "Binding") -> bool:
+    def has_other_calibration(self, other: Binding) -> bool:
         """A folder that was calibrated in its place is still the gallery's own."""
         elsewhere = other.location != self.location and (
             not self.relative_location or other.relative_location != self.relative_location

@@ -222,7 +222,7 @@ class Gallery:
         """Before enrolling: is this name taken, by someone whom the image does not seem to show?"""
         try:
             self.images(name := clean_name(name))
-        except (NotEnrolledError, StoreError):  # there may be no gallery yet
+        except NotEnrolledError, StoreError:  # there may be no gallery yet
             return False
         model, matcher = self._matching(FALSE_ACCEPTS)
         (sample,) = model.samples_or_raise([image], face)

@@ -139,7 +139,7 @@ class Index:
             for query, bounds in zip(some, _bounds(vectors, quantised, some), strict=True):
                 yield self._nearest(vectors, query, bounds, count)
 
-    def _quantise(self, queries: int) -> "Quantised | None":
+    def _quantise(self, queries: int) -> Quantised | None:
         """All the whole blocks in eight bits, once that is worth it. Only new ones cost time."""
         if len(self.vectors) >= LARGE:
             self._queries += queries
@@ -176,7 +176,7 @@ class Index:
 _FACTS = np.dtype([("ids", np.int64), ("digests", np.int64), ("decoys", np.float32)])
 
 
-def _bounds(vectors: Floats, quantised: "Quantised | None", queries: Floats) -> Floats:
+def _bounds(vectors: Floats, quantised: Quantised | None, queries: Floats) -> Floats:
     """For each query and block, a distance that none of the block's rows comes under.
 
     For the last block, if it is not full, that is simply 0.

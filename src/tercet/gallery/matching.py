@@ -56,7 +56,7 @@ class Score:
     scale: float
 
     @classmethod
-    def of(cls, query: Floats, identity: str, vectors: Floats, scales: Floats) -> "Score":
+    def of(cls, query: Floats, identity: str, vectors: Floats, scales: Floats) -> Score:
         """The distance is to the nearest template, but any template may accept the query."""
         gaps = vectors - query
         distances = np.einsum("ij,ij->i", gaps, gaps)

@@ -72,7 +72,7 @@ class ServerStore(Store):
             if ":" in user and "?" not in user.partition(":")[0] and set(user) & set("@/ "):
                 raise psycopg.ProgrammingError
             self._settings: dict[str, Any] = _PATIENCE | conninfo_to_dict(url)
-        except (psycopg.ProgrammingError, UnicodeError):
+        except psycopg.ProgrammingError, UnicodeError:
             raise TercetError(
                 "The gallery's URL cannot be read. It should be like postgresql://user@host/name. "
                 "Percent-encode any signs in a password or, better, put it in PGPASSWORD."
@@ -104,7 +104,7 @@ class ServerStore(Store):
     def _ids_given(self, db: Database) -> None:
         db.execute("SELECT setval(pg_get_serial_sequence('{images}', 'id'), max(id)) FROM {images}")
 
-    def _format(self, connection: "_Marked") -> int:
+    def _format(self, connection: _Marked) -> int:
         tables = "SELECT FROM pg_tables WHERE schemaname = 'tercet' AND tablename = 'model'"
         if not connection.execute(tables).rowcount:
             return 0
@@ -131,7 +131,7 @@ class ServerStore(Store):
             db.execute(statement)
 
     @contextmanager
-    def _begin(self, write: bool, create: bool = False) -> Iterator["_Marked"]:
+    def _begin(self, write: bool, create: bool = False) -> Iterator[_Marked]:
         # Writers take turns, so that ids are committed in order, and a reader can ask for new ones.
         turn = f"pg_advisory_xact_lock({_CREATING})" if create else "FROM tercet.model FOR UPDATE"
         begin = (

@@ -248,7 +248,7 @@ class Store(ABC):
             db.revise(binding)
         return True
 
-    def copy_to(self, target: "Store") -> int:
+    def copy_to(self, target: Store) -> int:
         """Fill a new or empty gallery with this one as it is now: with all of it, or nothing."""
         count, taken = 0, TercetError(f"{target.name} holds a gallery already. Name a new one.")
         with self.transaction() as source:

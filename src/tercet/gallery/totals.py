@@ -20,7 +20,7 @@ class Totals:
     def __init__(self) -> None:
         self._statuses, self._near_ties, self._chances = Counter[str](), 0, list[float]()
 
-    def count(self, matches: Iterable["Match"]) -> None:
+    def count(self, matches: Iterable[Match]) -> None:
         for each in matches:
             self._statuses[each.status] += 1
             self._near_ties += each.near_tie

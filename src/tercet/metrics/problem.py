@@ -83,10 +83,10 @@ class Problem:
 
     def histogram(self, slots: Array | None) -> Array:
         own = self.counter.histogram(self.queries, slots, self.processes.rank, self.processes.size)
-        return np.sum(self.processes.gather(own), axis=0)  # type: ignore[no-any-return]
+        return np.sum(self.processes.gather(own), axis=0)
 
     @cached_property
-    def counter(self) -> "ranks.Counter | tiled_ranks.Counter":
+    def counter(self) -> ranks.Counter | tiled_ranks.Counter:
         if self.device in (None, "cpu"):
             return ranks.Counter(self.gallery)
         from tercet.counting import tiled, tiled_ranks

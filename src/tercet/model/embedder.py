@@ -100,7 +100,7 @@ class Embedder:
     seen: Seen = field(default_factory=Seen, repr=False)
 
     @classmethod
-    def load(cls, model: "PathLike | Self", function: Function | None = None) -> Self:
+    def load(cls, model: PathLike | Self, function: Function | None = None) -> Self:
         """Load "faces", "photos", "pixels", "timm:NAME", a model folder, or the hub id of one.
 
         "timm:NAME@224" sets the input's size. A hub id is "owner/name" or "owner/name@revision",

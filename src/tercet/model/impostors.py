@@ -116,7 +116,7 @@ class Impostors:
     def templates(self, photos: Photos) -> list[Templates]:
         vectors, scales, quality, reach, _ = self._score(photos)
         scales = (scales * self._local_scale(reach)).clip(TINY)
-        return list(map(Templates, vectors, scales, quality))
+        return list(map(Templates, vectors, scales, quality, strict=True))
 
     def _choose_probes(self, cohort: Sequence[Photos]) -> None:
         """Equally many photos of each identity, so that none outweighs the others."""
@@ -145,7 +145,7 @@ class Impostors:
             return Fences(baseline, baseline.decoy, baseline.damage).moved_towards(cohort, weight)
         return Fences(donors, strangers, strangers).moved_towards(cohort, weight)
 
-    def _score(self, photos: Photos) -> "_Scored":
+    def _score(self, photos: Photos) -> _Scored:
         """Compare the probes with these identities, as a query would be."""
         quality, multiplicity = self.fences.quality(photos), self._multiplicity(photos)
         vectors = with_blends(photos.vectors, quality)

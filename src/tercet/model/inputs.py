@@ -30,7 +30,7 @@ class Inputs:
     group: ProcessGroup
 
     @classmethod
-    def of(cls, data: Dataset, preprocessing: Preprocessing, group: ProcessGroup) -> "Inputs":
+    def of(cls, data: Dataset, preprocessing: Preprocessing, group: ProcessGroup) -> Inputs:
         large = len(data) * int(np.prod(preprocessing.shape)) > STREAM_BYTES
         inputs = cls(data, preprocessing, group)
         streamed = large and isinstance(data.paths, PackedImages) and not preprocessing.faces
@@ -69,7 +69,7 @@ class Inputs:
             crops.append(found[0])
         return np.stack(crops)
 
-    def cached(self) -> "CachedInputs":
+    def cached(self) -> CachedInputs:
         """Without the images that cannot be used."""
         if self.preprocessing.faces:
             self.preprocessing.load_detector()

@@ -26,7 +26,7 @@ class PowerLaw:
     exponent: float
 
     @classmethod
-    def of(cls, scores: Array, total: int, pairs: int, identities: int, prior: float) -> "PowerLaw":
+    def of(cls, scores: Array, total: int, pairs: int, identities: int, prior: float) -> PowerLaw:
         """From the least of `total` scores, which come from so many `pairs` of identities."""
         # The very nearest pairs may be one identity under two names, so they count for little.
         rank = max(min(MOST_PAIRS, round(PAIRS_EACH * identities), round(pairs / 3)), min(pairs, 2))

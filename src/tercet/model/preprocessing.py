@@ -128,7 +128,7 @@ class Preprocessing:
             from tercet.faces.alignment import align
         return Image.fromarray(align(image, face, max(self.height, self.width), self.margin))
 
-    def load_detector(self) -> "Detector":
+    def load_detector(self) -> Detector:
         return _detector(self.detector)
 
     def detector_graph(self) -> bytes:
@@ -148,7 +148,7 @@ def picture_digest(source: ImageLike) -> int:
 
 
 @cache
-def _detector(path: Path | None) -> "Detector":
+def _detector(path: Path | None) -> Detector:
     with extra("faces", "Finding faces"):
         from tercet.faces.detection import Detector
     return Detector(_detector_graph(path))
@@ -159,7 +159,7 @@ def _detector_graph(path: Path | None) -> bytes:
 
 
 def _chosen(
-    source: ImageLike, image: Image.Image, detect: "Detector", choice: Choice | Literal["all"]
+    source: ImageLike, image: Image.Image, detect: Detector, choice: Choice | Literal["all"]
 ) -> tuple[list[Face], int]:
     """The faces that are asked for, and how many others were passed over."""
     box, scale = unboxed(source)[1], np.divide(image.size, image.info["full_size"])

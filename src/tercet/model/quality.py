@@ -76,7 +76,7 @@ class Usual:
         fence, median = np.quantile(np.log(distances.clip(TINY)), [FENCE, 0.5]).tolist()
         return cls(median, median - fence)
 
-    def moved_towards(self, distances: Array, weight: float) -> "Usual":
+    def moved_towards(self, distances: Array, weight: float) -> Usual:
         """Towards a gallery's own photos, by measures that a few poor ones cannot sway."""
         if not len(logs := _known_logs(distances)):
             return self
@@ -85,7 +85,7 @@ class Usual:
         gap = FENCE_DEVIATIONS * float(np.median(np.abs(logs - median))) if len(logs) > 2 else 0
         return Usual(weight * median + (1 - weight) * self.median, max(self.gap, weight * gap))
 
-    def lowered_to(self, distances: Array) -> "Usual":
+    def lowered_to(self, distances: Array) -> Usual:
         logs = np.sort(_known_logs(distances))
         return replace(self, median=min(self.median, logs[len(logs) // 2])) if len(logs) else self
 
@@ -127,12 +127,12 @@ class Fences:
     decoy: Usual
     damage: Usual
 
-    def moved_towards(self, cohort: Sequence[Photos], weight: float) -> "Fences":
+    def moved_towards(self, cohort: Sequence[Photos], weight: float) -> Fences:
         decoy, damage = self._of_first_photos(cohort)
         moved = self.decoy.moved_towards(decoy, weight), self.damage.moved_towards(damage, weight)
         return Fences(self.damaged, *moved)
 
-    def lowered_to(self, cohort: Sequence[Photos]) -> "Fences":
+    def lowered_to(self, cohort: Sequence[Photos]) -> Fences:
         """So that what most of a gallery's photos share is no flaw."""
         decoy, damage = self._of_first_photos(cohort)
         return Fences(self.damaged, self.decoy.lowered_to(decoy), self.damage.lowered_to(damage))

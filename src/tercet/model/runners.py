@@ -82,7 +82,7 @@ def unit_length(embeddings: Floats, model: str) -> Floats:
             f"The model {model} gives NaN or infinity, so its weights are broken."
         )
     embeddings[~embeddings.any(axis=1)] = 1  # a zero vector has no direction, so it is given one
-    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)  # type: ignore[no-any-return]
+    return embeddings / np.linalg.norm(embeddings, axis=1, keepdims=True)
 
 
 def has_torch_network(config: ModelConfig, runner: Runner) -> bool:

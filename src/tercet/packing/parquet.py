@@ -77,7 +77,7 @@ class _Table:
     part: str | None = None
 
     @classmethod
-    def of(cls, file: Path, reading: Reading) -> "_Table":
+    def of(cls, file: Path, reading: Reading) -> _Table:
         with _opened(file) as opened:
             schema = opened.schema_arrow
         images = [each.name for each in schema if _holds_files(each.type)]
@@ -130,7 +130,7 @@ class _Table:
         ]
         if self.boxes:
             rows = zip(*(map(_text, found[role]) for role in BOX), strict=True)
-            paths = list(map(boxed, paths, map(self.boxes.box, rows)))
+            paths = list(map(boxed, paths, map(self.boxes.box, rows), strict=True))
         groups = list(map(_text, found["group"])) if "group" in found else None
         parts = [self.part] * len(paths) if self.part else None
         if "split" in found:

@@ -21,12 +21,12 @@ def write_suspects(result: Checked, path: PathLike, overwrite: bool = False) -> 
             (
                 each.lead,
                 picture(each.path, each.label),
-                *map(picture, each.typical, (each.label, each.looks_like)),
+                *map(picture, each.typical, (each.label, each.looks_like), strict=True),
             )
             for each in wrong[:SHOWN]
         ],
         alike=[
-            (each.separation, *map(picture, each.typical, each.identities))
+            (each.separation, *map(picture, each.typical, each.identities, strict=True))
             for each in alike[:SHOWN]
         ],
         left_out=len(wrong[SHOWN:]) + len(alike[SHOWN:]),

@@ -14,7 +14,7 @@ Job = Callable[..., Iterable[Any]]  # job(images, *options) gives one answer for
 class _Request:
     call: tuple[Job, tuple[Any, ...]]
     images: Sequence[str]
-    answers: "asyncio.Future[list[Any]]"
+    answers: asyncio.Future[list[Any]]
 
 
 class Batcher:

@@ -25,7 +25,7 @@ def images_of(uploads: Sequence[UploadFile], boxes: Sequence[str] | None = None)
         raise ArgumentError(
             f"Send one box for each image, or none: there are {len(boxes)} for {len(uploads)}."
         )
-    return list(map(image_of, uploads, boxes or [""] * len(uploads)))
+    return list(map(image_of, uploads, boxes or [""] * len(uploads), strict=True))
 
 
 def image_of(upload: UploadFile, box: str | None = None) -> str:

@@ -338,7 +338,7 @@ def _margins(given: Any) -> tuple[float, ...]:
         margins = tuple(
             dict.fromkeys(map(float, listed if isinstance(listed, Sequence) else [listed]))
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         margins = ()
     if not margins or isinstance(given, bool):
         raise ArgumentError(f"--margin takes numbers, as in 0.2 or 0.1,0.2,0.5, but is {given!r}.")

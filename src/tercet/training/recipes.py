@@ -20,7 +20,7 @@ class Augmentation:
     light: float = 0
     erase: float = 0
 
-    def times(self, strength: float) -> "Augmentation":
+    def times(self, strength: float) -> Augmentation:
         scaled = Augmentation(*(strength * each for each in astuple(self)))
         return replace(scaled, erase=self.erase if strength else 0)
 
