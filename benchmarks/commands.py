@@ -2,7 +2,7 @@
 
     python benchmarks/commands.py MODEL PHOTOS
 
-PHOTOS has a subfolder for each identity, and 5,000 images or more. For `train`, the figure is the
+PHOTOS has a subfolder for each identity, and 3,000 images or more. For `train`, the figure is the
 time outside its loop. The Python functions are the same calls, less the start.
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 
 from timing import figure, header, row
 
-SIZES = (100, 5000)
+SIZES = (100, 3000)
 COMMANDS = [
     "check DATA",
     "check DATA --model MODEL",
@@ -30,6 +30,9 @@ COMMANDS = [
     "enroll g.db DATA --model MODEL",
     "identify g.db pack",
     "identify g.db IMAGE",
+    "review g.db DATA --table r.csv",
+    "gallery audit g.db",
+    "verify IMAGE --gallery g.db --name NAME",
     "verify IMAGE IMAGE --model MODEL",
     "gallery list g.db",
     "gallery rename g.db NAME other",

@@ -129,7 +129,8 @@ def health(steps: Sequence[Mapping[str, Any]]) -> dict[str, bytes]:
 
 
 def _axes(across: str, up: str) -> Any:
-    axes = Figure(figsize=(4.6, 3.1), layout="constrained").add_subplot(xlabel=across, ylabel=up)
+    # A layout engine would draw each chart twice. This leaves room above for a legend.
+    axes = Figure(figsize=(4.6, 3.1)).add_axes((0.15, 0.15, 0.81, 0.7), xlabel=across, ylabel=up)
     axes.spines[["top", "right"]].set_visible(False)
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return axes
