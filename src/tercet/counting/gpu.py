@@ -85,7 +85,8 @@ def _slope(distance: tl.tensor, SQUARED: tl.constexpr) -> tl.tensor:
 @triton.jit
 def _count(
     row: tl.tuple, span: tl.tuple, low: tl.tensor, high: tl.tensor, weights: tl.tensor,
-    add: tl.tensor, SQUARED: tl.constexpr, WEIGH: tl.constexpr, K: tl.constexpr, J: tl.constexpr,
+    written: tl.tensor, SQUARED: tl.constexpr, WEIGH: tl.constexpr,
+    K: tl.constexpr, J: tl.constexpr,
 ) -> tl.tuple:  # fmt: skip
     """Count the negatives from `low` up to `high` for each positive, and sum their losses."""
     counts = tl.zeros((K, J), tl.int32)
@@ -99,7 +100,7 @@ def _count(
         if WEIGH:
             losses += tl.where(hit, high[:, None] - across, 0.0)
             push = tl.sum(hit.to(tl.float32), 0) * _slope(distance, SQUARED)
-            earlier = tl.load(weights + columns, (negative & add).to(tl.int1), 0.0)
+            earlier = tl.load(weights + columns, negative & (columns < written), 0.0)
             tl.store(weights + columns, earlier - push, negative)
     tl.debug_barrier()  # the next positives read these weights, perhaps from other threads
     return tl.sum(counts, 1), tl.sum(losses)
@@ -208,12 +209,8 @@ def weigh_row(
         level, high = tl.where(positive, near, none), tl.where(positive, near + margin, none)
         if SURVEY:
             near_sum += _wide_sum(tl.where(positive, near, 0.0))
-            hard += _wide_sum(
-                _count(row, span, none, level, weights, False, SQUARED, False, K, J)[0]
-            )
-            uneasy += _wide_sum(
-                _count(row, span, none, high, weights, False, SQUARED, False, K, J)[0]
-            )
+            hard += _wide_sum(_count(row, span, none, level, weights, 0, SQUARED, False, K, J)[0])
+            uneasy += _wide_sum(_count(row, span, none, high, weights, 0, SQUARED, False, K, J)[0])
 
         if MINING == PAIRS:
             pulls = positive.to(tl.float32)
@@ -238,10 +235,9 @@ def weigh_row(
             active += _wide_sum(live)
             tl.atomic_add(weights + picks, -pulls * _slope(far, SQUARED), live)
         else:
+            written = tl.where(first > begin, width, 0)  # by the earlier positives
             low = level if MINING == SEMIHARD else none
-            counts, summed = _count(
-                row, span, low, high, weights, first > begin, SQUARED, True, K, J
-            )
+            counts, summed = _count(row, span, low, high, weights, written, SQUARED, True, K, J)
             pulls = counts.to(tl.float32)
             loss += summed.to(tl.float64)
             active += _wide_sum(counts)
