@@ -61,6 +61,10 @@ def test_loss_and_gradient_equal_brute_force(device, count, size, classes, seed,
     assert_matches_brute_force(device, *batch(count, size, classes, seed), **options)
 
 
+def test_the_plain_distance_of_a_near_pair_keeps_its_digits(device):
+    assert_matches_brute_force(device, *batch(17, 1, 2, seed=1), margin=0, squared=False)
+
+
 @given(seed=st.integers(0, 1000), mining=st.sampled_from(RULES), squared=st.booleans())
 @settings(max_examples=15)
 def test_ties_on_a_grid_equal_brute_force(device, seed, mining, squared):

@@ -210,16 +210,11 @@ def test_the_recipe_sets_the_inputs_size_and_the_budget_does_not(few, settings, 
 
 
 def test_a_convolutional_backbone_learns_and_beats_the_stock_backbone(train, symbols):
-    learned, _ = train(
-        symbols,
-        preset=None,
-        backbone="resnet18.tv_in1k",
-        size=32,
-        samples=2560,
-        callback=(steps := []).append,
-    )
-    checks = [each.validation_map for each in steps if each.validation_map]
-    assert checks[-1] > checks[0] + 0.1
+    settings = {"preset": None, "backbone": "resnet18.tv_in1k", "size": 32}
+    idle, _ = train(symbols, **settings, recipe="reid", samples=64, learning_rate=1e-9)
+    learned, _ = train(symbols, **settings, samples=2560)
+    assert learned.config.recipe == "reid"
+    assert learned.trials[0].validation_map > idle.trials[0].validation_map + 0.2
     assert learned.gain["map"].interval[0] > 0.15
     card = Path(learned.model, "README.md").read_text()
     assert "Source: fine-tuned from timm:resnet18.tv_in1k" in card

@@ -99,16 +99,29 @@ class Batch:
         low, high = references.detach().aminmax(dim=0)
         origin = low.clamp(min=0) + high.clamp(max=0)
         self.anchors, self.references = anchors - origin, references[self.order] - origin
-        self.norms = self.anchors.square().sum(1)
-        self.column_norms = self.references.square().sum(1)
+        # 0, or NaN unless every squared norm is finite.
+        self.zero = 0 * (self.anchors.square().sum() + self.references.square().sum())
 
-    def tiles(self, entries: int = TILE_ENTRIES) -> Iterator[tuple[slice, Tile]]:
-        height = max(1, entries // len(self.references))
+    def tiles(
+        self, squared: bool = True, entries: int = TILE_ENTRIES
+    ) -> Iterator[tuple[slice, Tile]]:
+        """A root magnifies the rounding of a small distance, so plain ones are found in float64."""
+        dtype = self.anchors.dtype
+        wide = dtype if squared else widest(self.anchors.device)
+        references = self.references.to(wide)
+        column_norms = references.square().sum(1)
+        height = max(1, (entries if wide == dtype else entries // 4) // len(references))
         for first in range(0, len(self.anchors), height):
             own = slice(first, first + height)
-            products = self.anchors[own] @ self.references.T
-            rows = self.norms[own], self.starts[own], self.stops[own], self.ids[own]
-            tile = Tile(products, *rows, self.column_norms, self.column_ids)
+            anchors = self.anchors[own].to(wide)
+            rows = anchors.square().sum(1), self.starts[own], self.stops[own], self.ids[own]
+            tile = Tile(anchors @ references.T, *rows, column_norms, self.column_ids)
+            if wide != dtype:  # with norms of 0, these products give the same distances
+                tile = tile._replace(
+                    products=tile.distances(squared=True).to(dtype).div_(-2),
+                    norms=torch.zeros_like(tile.norms, dtype=dtype),
+                    column_norms=torch.zeros_like(column_norms, dtype=dtype),
+                )
             if self.tags:
                 tile = TaggedTile(*tile)
                 tile.shared_tags = self.tags[0][own] @ self.tags[1].T
@@ -125,10 +138,9 @@ def sweep(
     anchors, references = batch.anchors, batch.references
     gradient, sums = torch.zeros_like(anchors), torch.zeros_like(references)
     totals = anchors.new_empty((len(anchors), rules.TOTALS), dtype=widest(anchors.device))
-    zero = (batch.norms.sum() + batch.column_norms.sum()) * 0  # NaN unless all are finite
-    for own, tile in batch.tiles(entries):
+    for own, tile in batch.tiles(rule.squared, entries):
         weights, found = weigh(tile, rule)
-        torch.add(found, zero, out=totals[own])
+        torch.add(found, batch.zero, out=totals[own])
         if scales is not None:
             weights *= scales[own, None]
         if rule.gradient:

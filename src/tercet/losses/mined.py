@@ -95,7 +95,7 @@ def _distances(
         return [distance_between(anchors[a], references[b], squared) for a, b in pairs]
     unsorted: Any = no_labels(anchors), no_labels(references)
     batch = tiled.Batch(anchors, unsorted[0], None, references, unsorted[1], None)
-    every = torch.cat([tile.distances(squared) for _, tile in batch.tiles()])
+    every = torch.cat([tile.distances(squared) for _, tile in batch.tiles(squared)])
     return [every[a, b] for a, b in pairs]
 
 

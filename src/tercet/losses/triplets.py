@@ -41,11 +41,11 @@ def mine_triplets(
     if len(embeddings) == 0 or (references is not None and len(references) == 0):
         return found[0][0], found[0][1], found[0][2]
     batch = as_batch(rows)
-    if not (batch.norms.isfinite().all() and batch.column_norms.isfinite().all()):
+    if batch.zero.isnan():
         raise ArgumentError("Some rows hold NaN or infinity, so no triplets can be chosen.")
     total = 0
     with torch.autocast(embeddings.device.type, enabled=False):
-        for own, tile in batch.tiles():
+        for own, tile in batch.tiles(squared):
             ranking = Ranking(tile, squared)
             first, last = ranking.select(rule)
             anchor, positive = (last > first).nonzero(as_tuple=True)
