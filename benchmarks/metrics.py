@@ -60,7 +60,7 @@ def apart(*arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--alone", action="store_true", help="skip the peer's full mAP, of 12 GB")
+    parser.add_argument("--alone", action="store_true", help="skip the peer's full mAP, of 8 GB")
     cases = [(13_180, True), (13_180, False), (60_000, False)][parser.parse_args().alone :]
     header("rows", "tercet, every metric, s", "MB", "the peer's metric", "s", "MB", "lead")
     for count, full in cases:

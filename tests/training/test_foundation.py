@@ -116,6 +116,7 @@ def test_too_few_photos_give_the_backbone_with_thresholds(few, tmp_path):
     model = tercet.Embedder.load(result.model)
     assert (result.ending, result.samples, model.calibration.identities) == ("untrained", 0, 3)
     assert result.verdict.startswith("Nothing was trained")
+    assert "It takes about 100 photos to learn from" in result.verdict
     stock, paths = tercet.Embedder.load(f"timm:{result.config.backbone}@42"), list(few.glob("*/*"))
     assert model.embed(paths) == pytest.approx(stock.embed(paths), abs=1e-4)
 

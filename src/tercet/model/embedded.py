@@ -42,7 +42,7 @@ class Embedded:
 
     def strangers(self) -> Self:
         """Without the identities that the model was trained on, since that pushed them apart."""
-        return self.take(np.flatnonzero(~self._is_learned()))
+        return self if self.trained_on is None else self.take(np.flatnonzero(~self._is_learned()))
 
     def learned(self) -> Self:
         """Only those identities, with all their images."""

@@ -166,7 +166,7 @@ class Splits:
             return [self.training.cached()]
         # It needs every identity, or some queries would have no match.
         labels = self.training.data.codes()
-        each = max(CHECKED_EACH, most // self.training.data.identities)
+        each = max(CHECKED_EACH, most // (int(labels.max()) + 1))
         return [self.training.take(some_of_each(labels, each)).cached()]
 
 

@@ -202,7 +202,7 @@ def _measure(model: Embedder, network: Network, splits: Splits) -> tuple[Embedde
 
     held_out, gallery = embedded(splits.held_out), next(map(embedded, splits.test[1:]), None)
     tested = final = model
-    if not splits.split.closed_set:  # trained identities say nothing of how near strangers come
+    if not splits.split.closed_set:  # or there are no strangers to calibrate on
         learned = None
         if len(splits.training):
             learned = embedded(splits.training.sample(4 * ENOUGH_IDENTITIES, 4).cached())
