@@ -26,6 +26,7 @@ from torchvision import datasets, transforms
 
 import tercet
 from tercet.cli.allocator import reusing_memory
+from tercet.model.networks import bfloat16_is_faster
 from tercet.model.photos import BACKBONE, SIZE
 
 AS_TENSOR = [
@@ -80,18 +81,19 @@ def fine_tuning(folder, peer, minutes):
         DataLoader(data, batch_sampler=samplers.MPerClassSampler(data.targets, 4, 32, 9999))
     )
     optimizer, loss = torch.optim.AdamW(peer.train().parameters()), losses.TripletMarginLoss(0.2)
+    precision = torch.autocast("cpu", torch.bfloat16, bfloat16_is_faster(torch.device("cpu")))
     start, samples = time.perf_counter(), 0
     while (progress := (time.perf_counter() - start) / 60 / minutes) < 1:
         images, labels = next(batches)
         optimizer.param_groups[0]["lr"] = 2e-5 * min(0.1 + 10 * progress, 1 - progress)
         optimizer.zero_grad()
-        with torch.autocast("cpu", torch.bfloat16):
+        with precision:
             embeddings = peer(images)
         loss(embeddings.float(), labels).backward()
         optimizer.step()
         samples += len(labels)
     held = datasets.ImageFolder(folder / "held", transforms.Compose(AS_TENSOR))
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+    with torch.inference_mode(), precision:
         found = torch.cat([peer.eval()(images) for images, _ in DataLoader(held, 4)])
     scores = tercet.evaluate_embeddings(found.float().numpy(), held.targets)
     header("minutes", "samples", "recall@1", "mAP")

@@ -89,6 +89,13 @@ def test_version_2_opens_whole(kind, request, tmp_path):
     assert (gallery.picture("Ana") is None, gallery.picture("Ben") is None) == (False, True)
 
 
+def test_a_stored_gallery_knows_its_calibration_in_another_folder(tmp_path, caplog):
+    gallery = shutil.copy(FORMATS / "2/gallery.db", tmp_path)
+    model = shutil.copytree(FORMATS / "2/model", tmp_path / "elsewhere")
+    assert tercet.Gallery(gallery, model).identify(FORMATS / "2/visitor.png").candidates
+    assert "thresholds" not in caplog.text
+
+
 def test_a_version_1_pack_opens_whole():
     data = read_data(Path(__file__).parent / "formats/1/pack")
     assert list(data.labels) == [name for name in "ABCDEFGé" for _ in range(4)]

@@ -53,7 +53,7 @@ def test_a_models_protocol_repeats_its_run(train, run, symbols, tmp_path, settin
 
 def resolved(name, images=10_000, identities=600, continued=False, **settings):
     config = tercet.TrainConfig(**settings)
-    situation = Situation(images, identities, 112**2, continued=continued)
+    situation = Situation(images, identities, 112**2, continued=continued, bfloat16=True)
     return config.resolve(config.applied_to(RECIPES[name]), situation)
 
 
@@ -70,6 +70,7 @@ def test_the_budget_changes_nothing_but_the_rate(name):
         ("reid", {"samples": 20_000}, 1e-3),
         ("reid", {"samples": 160_000}, 5e-4),
         ("reid", {"minutes": 50}, 2e-4),
+        ("reid", {"minutes": 50 * 20_000 / 6_500, "bfloat16": False}, 2e-4),
         ("reid", {"minutes": 50, "learning_rate": 0.1}, 0.1),
         ("finetune", {"identities": 30}, 1e-5),
         ("finetune", {"identities": 30, "continued": True}, 3e-6),

@@ -68,6 +68,12 @@ def test_a_larger_budget_or_a_gpu_tunes_more_blocks():
     assert usual.size == longer.size == on_gpu.size
 
 
+@pytest.mark.parametrize(("bfloat16", "width", "copies"), [(1, 384, 6), (0, 384, 3), (1, 768, 3)])
+def test_a_slower_run_caches_fewer_copies_which_it_could_not_use(bfloat16, width, copies):
+    machine = Situation(1000, 60, 224**2, depth=12, width=width, room=10_000, bfloat16=bfloat16)
+    assert tercet.TrainConfig(minutes=10).resolve(RECIPES["foundation"], machine).copies == copies
+
+
 @pytest.mark.parametrize("upright", [True, False])
 @pytest.mark.parametrize("mirror", [True, False])
 def test_the_photos_tell_which_flips_are_natural(tmp_path, mirror, upright):

@@ -100,7 +100,7 @@ def calibrate(
     if embedder and out is not None:
         embedder = _with(embedder, calibration, unseen, *forged)
         has_images = isinstance(sources[0], Dataset)
-        (with_baseline(embedder, unseen.data) if has_images else embedder).save(out, overwrite)
+        (with_baseline(embedder, unseen) if has_images else embedder).save(out, overwrite)
     elif out is not None:
         with replacing(out) as draft:
             draft.write_text(json.dumps(plain(result), indent=2) + "\n")
@@ -134,15 +134,16 @@ def _with(model: Embedder, calibration: Calibration | None, *sources: Embedded) 
     return replace(model, calibration=calibration, seen=seen)
 
 
-def with_baseline(model: Embedder, held_out: Dataset) -> Embedder:
+def with_baseline(model: Embedder, strangers: Embedded) -> Embedder:
     """Add to its calibration how ordinary photos differ from poor ones."""
+    held_out = strangers.data
     labels, preprocessing = held_out.codes(), model.config.preprocessing
     if not model.calibration or held_out.identities < FEWEST_IDENTITIES:
         return model  # the mean of fewer would say too much of each
     some = some_of_each(labels, -(-BASELINE_IMAGES // held_out.identities))
     rows = np.random.default_rng(0).permutation(some)[:BASELINE_IMAGES]
     crops = np.stack([preprocessing(path, held_out.face) for path in held_out.take(rows).paths])
-    baseline = Baseline.of(model.embed_crops, crops, labels[rows])
+    baseline = Baseline.of(model.embed_crops, crops, strangers.embeddings[rows], labels[rows])
     return replace(model, calibration=replace(model.calibration, baseline=baseline))
 
 

@@ -32,7 +32,9 @@ class Binding:
 
     @classmethod
     def of(cls, model: Embedder, folder: Path | None) -> Self:
-        calibration = hashlib.sha256(json.dumps(plain(model.calibration)).encode()).hexdigest()
+        if parts := plain(model.calibration):  # a part that it lacks may be new in this version
+            parts = {name: each for name, each in parts.items() if each is not None}
+        calibration = hashlib.sha256(json.dumps(parts).encode()).hexdigest()
         location = _as_text(model.location)
         return cls(model.config.fingerprint, model.dimension, location, None, calibration).moved(
             None, folder

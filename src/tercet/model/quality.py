@@ -104,8 +104,8 @@ class Baseline:
     damage: Usual
 
     @classmethod
-    def of(cls, embed: Embed, crops: Pixels, identities: Array) -> Self:
-        vectors, firsts = embed(crops), np.sort(np.unique(identities, return_index=True)[1])
+    def of(cls, embed: Embed, crops: Pixels, vectors: Array, identities: Array) -> Self:
+        firsts = np.sort(np.unique(identities, return_index=True)[1])
         copies = np.stack([embed(damaged(crops[row])) for row in firsts[:DONORS]])
         donors = Donors(identities[firsts[:DONORS]], copies)
         return cls(

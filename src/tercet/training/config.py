@@ -37,8 +37,8 @@ LEAST_SAMPLES, MOST_SAMPLES = 5_000, 1_000_000
 CONTINUED = 0.3
 # A ResNet-18 needs about a gigabyte to learn from so many pixels at once.
 MICRO_BATCH_PIXELS = 1 << 22
-# A ResNet-18's pace. It is never timed, so that runs repeat.
-SAMPLES_A_MINUTE, ON_A_GPU = 20_000, 400_000
+# Samples a minute, of a ResNet-18 or a transformer of this width. Timing it would not repeat.
+IN_FLOAT32, IN_BFLOAT16, ON_A_GPU, USUAL_WIDTH = 6_500, 20_000, 400_000, 384
 # A transformer tunes b blocks from 16·b² epochs on, and caches one more copy every 40 epochs.
 EPOCHS_A_BLOCK, FEWEST_BLOCKS, EPOCHS_A_COPY, MOST_COPIES = 16, 2, 40, 8
 
@@ -54,6 +54,7 @@ class Situation:
     continued: bool = False
     processes: int = 1
     depth: int = 0  # a transformer's blocks
+    width: int = USUAL_WIDTH  # of its tokens
     room: int = 0  # for how many images its tokens can be cached
     gpu_bytes: int = 0
     bfloat16: bool = False
@@ -309,7 +310,8 @@ _SHARED = vars(TrainConfig()).keys() & vars(Recipe("")).keys()
 
 
 def _epochs(recipe: Recipe, situation: Situation) -> float:
-    pace = (ON_A_GPU if situation.gpu_bytes else SAMPLES_A_MINUTE) * situation.processes
+    usual = ON_A_GPU if situation.gpu_bytes else IN_BFLOAT16 if recipe.bfloat16 else IN_FLOAT32
+    pace = usual * situation.processes * (USUAL_WIDTH / situation.width) ** 2
     return (recipe.samples or recipe.minutes * pace) / situation.images
 
 

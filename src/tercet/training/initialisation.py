@@ -37,7 +37,7 @@ from tercet.model.tokens import has_class_token
 from tercet.outputs import recover
 from tercet.processes import ProcessGroup
 from tercet.progress import say
-from tercet.training.config import Situation, TrainConfig
+from tercet.training.config import USUAL_WIDTH, Situation, TrainConfig
 from tercet.training.data import Splits, training_examples
 from tercet.training.probes import Probe, choose, with_symmetries
 from tercet.training.recipes import CANDIDATES, PRESETS, RECIPES, Recipe
@@ -223,6 +223,7 @@ def _situation(start: Start, splits: Splits) -> Situation:
         continued=bool(start.base) and isinstance(network, ImageNetwork),
         processes=start.inputs.group.size,
         depth=len(network.body.backbone.blocks) if transformer else 0,
+        width=network.body.backbone.embed_dim if transformer else USUAL_WIDTH,
         room=room_for_states(network, start.inputs) if transformer else 0,
         gpu_bytes=torch.cuda.mem_get_info(network.device)[1]
         if network.device.type == "cuda"

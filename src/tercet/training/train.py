@@ -211,7 +211,7 @@ def _measure(model: Embedder, network: Network, splits: Splits) -> tuple[Embedde
             model, held_out.take(splits.rows(VALIDATION)).strangers(), learned
         )
         strangers = held_out.strangers()
-        final = with_baseline(with_calibration(model, strangers, learned), strangers.data)
+        final = with_baseline(with_calibration(model, strangers, learned), strangers)
     queries = held_out.take(splits.rows(TEST))
     return final, assess(queries, gallery, tested, Measuring(), group=splits.held_out.group)
 
