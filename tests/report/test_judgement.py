@@ -7,7 +7,7 @@ import tercet
 from tercet.evaluation.measure import Comparison
 from tercet.metrics.retrieval import differences
 from tercet.report.confusions import confusion_table
-from tercet.report.verdicts import judge_comparison, judge_evaluation
+from tercet.report.verdicts import judge_comparison, judge_evaluation, training_verdict
 
 
 @pytest.fixture(scope="module")
@@ -45,6 +45,15 @@ def test_a_model_that_names_too_many_strangers_is_not_called_good(results):
     trials = [replace(each, strangers_interval=(0.1, 0.3)) for each in results["good"].open_set]
     found = judge_evaluation(replace(results["good"], open_set=trials))
     assert (found.grade, "calibrate" in found.steps[0].command) == ("fair", True)
+
+
+@pytest.mark.parametrize(
+    ("grade", "identities", "doubts"), [("poor", 4, True), ("poor", 200, False), ("good", 4, False)]
+)
+def test_a_low_share_on_few_identities_is_said_to_be_cautious(results, grade, identities, doubts):
+    after = replace(results[grade], identities=identities)
+    verdict = training_verdict((after,) * 3, differences(after, after)["map"], "finished", True, 9)
+    assert ("may be too low" in verdict) == doubts
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -57,8 +57,8 @@ def cluster(
     sizes = [len(each) for each in result.clusters]
     return show(
         f"Found {counted(len(sizes), 'cluster')} among {counted(sum(sizes), 'image')}. The largest "
-        f"has {sizes[0]:,}, and {sizes.count(1):,} stand alone.\nThe threshold is "
-        f"{result.threshold:.3g}, {_SOURCES[result.threshold_source]}. A lower --threshold splits "
-        f"clusters, and a higher one joins them.\nPut names for the labels in {out}, and pass it "
-        "to enroll or train."
+        f"has {sizes[0]:,}, and {counted(sizes.count(1), 'image')} matched no other.\n"
+        f"The threshold is {result.threshold:.3g}, {_SOURCES[result.threshold_source]}. A lower "
+        "--threshold splits clusters, and a higher one joins them.\nPut names for the labels in "
+        f"{out}, and pass it to enroll or train."
     )

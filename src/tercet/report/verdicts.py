@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tercet.evaluation.calibration import ENOUGH_IDENTITIES
 from tercet.evaluation.measure import Comparison, Evaluation
 from tercet.metrics.intervals import Difference
 from tercet.metrics.retrieval import Retrieval
@@ -107,6 +108,11 @@ def _in_use(after: Evaluation) -> str:
             " So it will often give no name. Enrolling several photos of each helps, and so does "
             "training on more identities or for more --minutes."
         )
+        if 2 * after.identities < ENOUGH_IDENTITIES:
+            result += (
+                " That share may be too low, since few identities set this test's thresholds. "
+                "The model's own come from twice as many."
+            )
     return result
 
 
