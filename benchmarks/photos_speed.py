@@ -15,7 +15,6 @@ import time
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import timm
 import torch
 from PIL import Image
@@ -49,7 +48,7 @@ def recognition(photos, peer):
 
     theirs, start = max(map(peer_rate, (4, 32))), time.perf_counter()
     with reusing_memory():  # as the commands do
-        found = model.embed_data(photos)
+        model.embed_data(photos)
     ours = len(paths) / (time.perf_counter() - start)
     header("work", "tercet", "timm", "lead")
     row("`embed`, images a second", figure(ours), figure(theirs), f"{figure(ours / theirs)}×")
@@ -70,9 +69,6 @@ def recognition(photos, peer):
         command = [sys.executable, "-m", "tercet", "identify", file, paths[1]]
         cold = race({"": lambda: subprocess.run(command, capture_output=True)}, seconds=3)[""]
         row("A cold `tercet identify`, ms", figure(1000 * cold), "", "")
-
-    moved = np.square(model.embed(found.data.paths[:64]) - found.embeddings[:64]).sum(1)
-    print(f"\nBulk embedding moves a vector by a squared distance of {moved.max():.1g} at most.")
 
 
 def fine_tuning(folder, peer, minutes):

@@ -89,6 +89,14 @@ def test_version_2_opens_whole(kind, request, tmp_path):
     assert (gallery.picture("Ana") is None, gallery.picture("Ben") is None) == (False, True)
 
 
+def test_a_calibration_opens_with_its_forgeries_and_learned_identities(tmp_path):
+    folder = shutil.copytree(FORMATS / "2/model", tmp_path / "model")
+    shutil.copy(FORMATS / "2/full-calibration.json", folder / "calibration.json")
+    found = tercet.Embedder.load(folder).calibration
+    distances = found.tail.at(0.01), found.learned.at(0.01), found.forgeries.threshold(0.1, 2).value
+    assert distances == pytest.approx((0.16926, 0.08720, 0.28033), abs=1e-5)
+
+
 def test_a_stored_gallery_knows_its_calibration_in_another_folder(tmp_path, caplog):
     gallery = shutil.copy(FORMATS / "2/gallery.db", tmp_path)
     model = shutil.copytree(FORMATS / "2/model", tmp_path / "elsewhere")
