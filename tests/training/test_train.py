@@ -123,10 +123,17 @@ def test_weights_that_do_worse_than_the_start_are_never_handed_over(train, model
     assert "the model is the starting network" in result.verdict
 
 
-def test_the_best_check_is_kept_not_the_last(train, symbols, monkeypatch):
-    scores = iter([0.1, 0.5, 0.9, 0.6, 0.7, 0.9])
+@pytest.mark.parametrize(
+    ("checks", "kept"),
+    [((0.5, 0.9, 0.6, 0.7), 640), ((0.9, 0.8, 0.89, 0.88), 1280), ((0.9, 0.88, 0.86, 0.84), 640)],
+)
+def test_the_last_check_within_the_noise_of_the_best_is_kept(
+    train, symbols, monkeypatch, checks, kept
+):
+    """With ten identities to validate on, an error of 0.1 may grow to 0.13."""
+    scores = iter([0.1, *checks, 0.9])
     monkeypatch.setattr(Splits, "validate", lambda *_: next(scores))
-    assert train(symbols, samples=1280)[1]["protocol"]["run"]["kept"] == 640
+    assert train(symbols, samples=1280)[1]["protocol"]["run"]["kept"] == kept
 
 
 def test_a_model_trains_further_and_is_tested_on_identities_new_to_it(train, model, symbols):

@@ -30,7 +30,10 @@ Callback = Callable[[Step], object]
 
 @dataclass
 class Trial:
-    """One margin's run. `kept` is how many samples its best weights had seen."""
+    """One margin's run, with its highest `validation_map`.
+
+    `kept` is how many samples its best weights had seen: the last within the noise of that score.
+    """
 
     margin: float
     steps: int = 0
@@ -156,10 +159,13 @@ class Loop:
         except BrokenModelError:
             trial.ending = "diverged"
             return None
-        if score >= (self.best.validation_map or 0):
-            self.weights = copy.deepcopy(trainer.network.state_dict())
-        if score >= (trial.validation_map or 0):
-            trial.validation_map, trial.kept = score, trial.samples
+        trial.validation_map = max(score, trial.validation_map or 0)
+        # Later weights have learned more, so an earlier lead must be more than the error's noise.
+        noise = self.plan.splits.sizes["validation"]["identities"] ** -0.5
+        if 1 - score <= (1 - trial.validation_map) * (1 + noise):
+            trial.kept = trial.samples
+            if trial is self.best:
+                self.weights = copy.deepcopy(trainer.network.state_dict())
         return score
 
     def _save(self, trainer: Trainer) -> None:

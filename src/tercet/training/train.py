@@ -147,9 +147,7 @@ def _learn(loop: Loop) -> Network | None:
     network.load_state_dict(loop.weights)
     network = plan.whitened(network) if recipe.whiten_last else network
     network = network.rebuilt(views=recipe.views, averaged=recipe.averaged)
-    changed = recipe.whiten_last or recipe.views > 1
-    found = plan.validate(network) if changed else loop.best.validation_map or 0
-    return network if found >= at_first else None
+    return network if plan.validate(network) >= at_first else None
 
 
 def _hand_over(loop: Loop, learned: Network | None, reading: Reading) -> Trained:
