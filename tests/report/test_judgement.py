@@ -48,12 +48,19 @@ def test_a_model_that_names_too_many_strangers_is_not_called_good(results):
 
 
 @pytest.mark.parametrize(
-    ("grade", "identities", "doubts"), [("poor", 4, True), ("poor", 200, False), ("good", 4, False)]
+    ("grade", "identities", "doubts"), [("poor", 9, True), ("poor", 200, False), ("good", 9, False)]
 )
 def test_a_low_share_on_few_identities_is_said_to_be_cautious(results, grade, identities, doubts):
     after = replace(results[grade], identities=identities)
     verdict = training_verdict((after,) * 3, differences(after, after)["map"], "finished", True, 9)
     assert ("may be too low" in verdict) == doubts
+
+
+def test_training_gives_no_share_that_only_a_gallery_of_two_supports(measure):
+    after = measure(np.random.default_rng(0).normal(size=(40, 8)), np.arange(40) // 10)
+    assert {each.enrolled for each in after.open_set} == {2}
+    verdict = training_verdict((after,) * 3, differences(after, after)["map"], "finished", True, 9)
+    assert verdict.startswith("The test part has too few identities")
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tercet.evaluation.calibration import ENOUGH_IDENTITIES
+from tercet.evaluation.calibration import ENOUGH_IDENTITIES, FEWEST_IDENTITIES
 from tercet.evaluation.measure import Comparison, Evaluation
 from tercet.metrics.intervals import Difference
 from tercet.metrics.retrieval import Retrieval
@@ -100,7 +100,8 @@ def _in_use(after: Evaluation) -> str:
     """What its user will live with."""
     if after.closed_set:
         return ""
-    if not (found := usual_trial(after)):
+    # So few identities set this test's thresholds that they are far tighter than the model's.
+    if not (found := usual_trial(after)) or found.enrolled < FEWEST_IDENTITIES:
         return "The test part has too few identities to show how many it will recognise."
     result = _recognised(after)
     if found.recognised < USEFUL_RATE:
