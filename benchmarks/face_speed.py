@@ -11,12 +11,12 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import dlib
 import numpy as np
-from faces import dlib_parts
 from PIL import Image
 from timing import figure, header, race, row
 
@@ -29,11 +29,9 @@ def main():
     parser.add_argument("gallery")
     options = parser.parse_args()
     cv2.setNumThreads(1)
-    ours, detect, landmarks = (
-        Preprocessing(112, 112, faces=True),
-        dlib.get_frontal_face_detector(),
-        dlib_parts()[1],
-    )
+    ours, detect = Preprocessing(112, 112, faces=True), dlib.get_frontal_face_detector()
+    models = Path(find_spec("face_recognition_models").origin).parent / "models"
+    landmarks = dlib.shape_predictor(str(models / "shape_predictor_5_face_landmarks.dat"))
 
     def theirs(path):
         pixels = np.array(Image.open(path).convert("RGB"))

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from thresholds import Remembering
 from timing import header, row
 
 import tercet
@@ -24,7 +25,7 @@ def identify(people, model, scratch):
     nearest, named, strangers = [], [], []
     for photo in range(1, 11):
         with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            gallery = tercet.Gallery(Path(folder, "ten.db"), model)
+            gallery = tercet.Gallery(Path(folder, "ten.db"), model, keep_images=False)
             for person in people:
                 gallery.enroll(person.name, person / f"{photo}.pgm")
             others = [
@@ -39,8 +40,7 @@ def identify(people, model, scratch):
                     match.identity is not None for match in gallery.identify_each(person.iterdir())
                 ]
                 gallery.enroll(person.name, person / f"{photo}.pgm")
-    rates = [f"{np.mean(each):.1%}" for each in (nearest, named, strangers)]
-    return rates if model.calibration else [rates[0], "", ""]
+    return [f"{np.mean(each):.1%}" for each in (nearest, named, strangers)]
 
 
 def main():
@@ -57,11 +57,9 @@ def main():
             check=True,
         )
         print(f"The command took {time.perf_counter() - start:.0f} s.")
-        trained = tercet.Embedder.load(Path(scratch, "model"))
         header("model", "nearest is right", "named rightly", "strangers named")
-        for name in ("pixels", trained.config.architecture.backbone):
-            row(f"`{name}`", *identify(people[30:], tercet.Embedder.load(name), scratch))
-        row("trained", *identify(people[30:], trained, scratch))
+        for name in ("pixels", "photos", Path(scratch, "model")):
+            row(f"`{Path(name).name}`", *identify(people[30:], Remembering.of(name), scratch))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import numpy as np
 
 from tercet.counting.components import components
 from tercet.counting.jit import Array, kernel
+from tercet.counting.threads import share_out
 from tercet.data.columns import coded
 from tercet.data.dataset import Dataset
 from tercet.data.registration import COARSE, best_shift, coarse, dot, mismatch, standardised
@@ -22,6 +23,7 @@ LEAST_KEPT_MISMATCH = 2 * MOST_MISMATCH
 # coarse look are shifted onto it, and the best of those are fitted.
 LATEST, SHIFTED, FITTED = 1000, 12, 3
 LEAST_COARSE_CORRELATION = 0.6
+WORK_PER_IMAGE = 1_000_000  # multiply-adds, roughly
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,21 @@ def _twins(thumbnails: Thumbnails, rows: Codes, labels: Codes, thinning: bool) -
     """
     rows, labels = rows.astype(np.int64), labels.astype(np.int64)
     order = labels.argsort(kind="stable")
-    return _search(thumbnails["pixels"], thumbnails["tall"], rows, labels, order, thinning)
+    twins = np.arange(len(rows)).repeat(FITTED).reshape(len(rows), FITTED)
+
+    def search(share: int, shares: int) -> None:
+        own = order[labels[order] % shares == share]
+        _search(thumbnails["pixels"], thumbnails["tall"], rows, labels, own, thinning, twins)
+
+    share_out(search, len(rows) * WORK_PER_IMAGE, int(labels.max(initial=0)) + 1)
+    return twins
 
 
 @kernel
 def _search(
-    pixels: Array, tall: Array, rows: Array, labels: Array, order: Array, thinning: bool
-) -> Array:
-    twins = np.arange(len(rows)).repeat(FITTED).reshape(len(rows), FITTED)
+    pixels: Array, tall: Array, rows: Array, labels: Array, order: Array, thinning: bool,
+    twins: Array,
+) -> None:  # fmt: skip
     images = np.empty((LATEST, SIDE, SIDE), np.float32)
     looks, places = np.empty((LATEST, COARSE**2), np.float32), np.empty(LATEST, np.int64)
     limit, label, offered = LEAST_KEPT_MISMATCH if thinning else MOST_MISMATCH, -1, 0
@@ -92,7 +101,6 @@ def _search(
         if not thinning or (twins[place] == place).all():
             slot, offered = offered % LATEST, offered + 1
             images[slot], looks[slot], places[slot] = image, look, place
-    return twins
 
 
 @kernel
