@@ -38,7 +38,8 @@ def main():
             found.save(file := Path(scratch, "vectors.npz"))
             scores = tercet.evaluate(file, model)
         for trial in (trial for trial in scores.open_set if trial.photos == 1):
-            rates = (f"{rate or 0:.2%}" for rate in (trial.recognised, trial.strangers_accepted))
+            named = trial.strangers_accepted
+            rates = f"{trial.recognised:.2%}", "unresolved" if named is None else f"{named:.2%}"
             row(name, f"{scores.recall_at_1:.1%}", f"{scores.map:.2%}", trial.enrolled, *rates)
     moved, changed = np.square(np.subtract(*vectors)).sum(1), np.not_equal(*map(nearest, vectors))
     print(f"\nA vector moved by a squared distance of {moved.max():.1g} at most.")
